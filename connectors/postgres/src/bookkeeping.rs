@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 use veilflow_connectors::error::target_is_busy;
-use veilflow_connectors::sql::literal;
-use veilflow_connectors::{Error, FinishedChunk, Receipt, Result, TargetWork};
+use veilflow_connectors::sql::{Joined, literal};
+use veilflow_connectors::{DefinitionKind, Error, FinishedChunk, Receipt, Result, TargetWork};
 
 use crate::connect::Session;
 use crate::load_plan::PostgresLoadPlan;
@@ -43,8 +43,8 @@ async fn has_fingerprints(session: &Session) -> Result<bool> {
 }
 
 pub async fn record_fingerprint(session: &Session, work: &TargetWork) -> Result<()> {
-    let names: Vec<String> = work.loads.iter().map(|load| literal(&qualified(&load.table.name))).collect();
-    let names = format!("ARRAY[{}]::text[]", names.join(", "));
+    let names = work.loads.iter().map(|load| literal(&qualified(&load.table.name))).joined(", ");
+    let names = format!("ARRAY[{names}]::text[]");
     let create = "CREATE SCHEMA IF NOT EXISTS _veilflow;
                   CREATE TABLE _veilflow.masked_table (table_name text, key_fingerprint text, format_version int);
                   ALTER TABLE _veilflow.masked_table REPLICA IDENTITY FULL";
@@ -77,10 +77,7 @@ struct JournalEntry {
 /// A hash that is equal for runs that would create the same staging area, given the target's current contents.
 fn layout_hash(load_plan: &PostgresLoadPlan) -> String {
     let existing: Vec<u32> = load_plan.target_state.tables.iter().map(|table| table.relation.oid).collect();
-    let schema_plan = &load_plan.schema_plan;
-    let created = schema_plan.definitions.iter().filter(|definition| {
-        definition.kind > veilflow_connectors::DefinitionKind::Extension && schema_plan.creates(&definition.id)
-    });
+    let created = load_plan.schema_plan.created().filter(|definition| definition.kind > DefinitionKind::Extension);
     let created: Vec<&String> = created.map(|definition| &definition.id).collect();
     blake3::hash(format!("{FORMAT_VERSION} {existing:?} {created:?}").as_bytes()).to_hex().to_string()
 }
@@ -102,12 +99,8 @@ impl Journal {
     /// Records that the staged tables are ready for rows.
     pub async fn begin(&self, session: &Session, load_plan: &PostgresLoadPlan) -> Result<()> {
         let work = &load_plan.schema_plan.work;
-        let key = work
-            .stamp
-            .key_fingerprint
-            .iter()
-            .map(|fingerprint| format!(", ('key', {})", literal(fingerprint)))
-            .collect::<String>();
+        let fingerprint = work.stamp.key_fingerprint.as_deref();
+        let key = fingerprint.map(|fingerprint| format!(", ('key', {})", literal(fingerprint))).unwrap_or_default();
         let rows = format!("('work', '{}'), ('layout', '{}'){key}", work.digest(), layout_hash(load_plan));
         session.run(&format!("INSERT INTO {} (id, mark) VALUES {rows}", self.table)).await
     }
@@ -167,7 +160,7 @@ impl Leftovers {
                 return Ok(Some(self));
             }
         }
-        self.clear(session).await.map(|()| None)
+        clear(session).await.map(|()| None)
     }
 
     pub fn has_same_layout(&self, load_plan: &PostgresLoadPlan) -> bool {
@@ -188,10 +181,6 @@ impl Leftovers {
         });
         Ok((finished.collect(), self.steps.into_keys().collect()))
     }
-
-    pub async fn clear(self, session: &Session) -> Result<()> {
-        clear(session).await
-    }
 }
 
 fn staging_schemas_query() -> String {
@@ -209,7 +198,7 @@ fn drop_foreign_keys() -> String {
 /// Runs the statements that a query returns. Each has its own transaction, because a single one could run out of locks.
 async fn run_generated(session: &Session, query: &str) -> Result<()> {
     let statements: Vec<String> = session.json(&format!("SELECT to_json(array({query}))")).await?;
-    session.run_all(statements.into_iter().map(|sql| ("clear the staging area".into(), sql)).collect()).await
+    session.run_for("clear the staging area", statements).await
 }
 
 /// Removes the staging area, and the objects that were created outside it for the run.
@@ -225,11 +214,8 @@ pub async fn clear(session: &Session) -> Result<()> {
         )
     };
     // The journal is dropped first, so that the remaining tables cannot be mistaken for finished work.
-    run_generated(
-        session,
-        &tables(&format!("relnamespace::regnamespace::text = '{STAGING}' AND relname ~ '^journal_'")),
-    )
-    .await?;
+    let is_journal = format!("relnamespace::regnamespace::text = '{STAGING}' AND relname ~ '^journal_'");
+    run_generated(session, &tables(&is_journal)).await?;
     run_generated(session, &drop_foreign_keys()).await?;
     run_generated(session, &tables("true")).await?;
     run_generated(session, &format!("SELECT format('DROP SCHEMA %s CASCADE', oid::regnamespace) FROM {schemas} own"))

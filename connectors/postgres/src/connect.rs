@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
+use pgwire_replication::ReplicationConfig;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
@@ -74,6 +75,13 @@ pub struct ServerInfo {
     pub read_only: bool,
 }
 
+/// Pairs of a purpose, for error messages, and a statement.
+pub type Steps = Vec<(String, String)>;
+
+pub fn steps_for(purpose: &str, statements: impl IntoIterator<Item = String>) -> Steps {
+    statements.into_iter().map(|sql| (purpose.into(), sql)).collect()
+}
+
 /// A connection. Dropping it closes the socket at once, even in the middle of a COPY.
 pub struct Session {
     client: Client,
@@ -102,12 +110,17 @@ impl Session {
     }
 
     /// Pipelines statements through [`Self::run_one`]. Each has a purpose, which follows "cannot" in an error.
-    pub async fn run_all(&self, steps: Vec<(String, String)>) -> Result<()> {
+    pub async fn run_all(&self, steps: Steps) -> Result<()> {
         self.run_each(steps).map(|(_, outcome)| outcome).try_collect().await
     }
 
+    /// Like [`Self::run_all`], for statements that share a purpose.
+    pub async fn run_for(&self, purpose: &str, statements: impl IntoIterator<Item = String>) -> Result<()> {
+        self.run_all(steps_for(purpose, statements)).await
+    }
+
     /// Like [`Self::run_all`], but continues after a failure, and yields each statement's purpose and result.
-    pub fn run_each(&self, steps: Vec<(String, String)>) -> BoxStream<'_, (String, Result<()>)> {
+    pub fn run_each(&self, steps: Steps) -> BoxStream<'_, (String, Result<()>)> {
         let run = move |(purpose, sql): (String, String)| async move {
             let outcome = self.run_one(&sql).await.map_err(|error| error.within(format_args!("cannot {purpose}")));
             (purpose, outcome)
@@ -145,18 +158,16 @@ pub struct Server {
 }
 
 impl Server {
+    fn new(settings: &Settings, host: &Host, tls: &MakeRustlsConnect, ssl_mode: SslMode) -> Self {
+        Self { settings: settings.clone(), host: host.clone(), tls: tls.clone(), ssl_mode, idle: Mutex::default() }
+    }
+
     pub async fn find(settings: &Settings) -> Result<(Self, Session)> {
         let tls = tls::connector(settings)?;
         let mut first_error = None;
         for host in &settings.hosts {
             for &ssl_mode in if host.socket().is_some() { &[SslMode::Disable] } else { tls::attempts(settings) } {
-                let server = Self {
-                    settings: settings.clone(),
-                    host: host.clone(),
-                    tls: tls.clone(),
-                    ssl_mode,
-                    idle: Mutex::default(),
-                };
+                let server = Self::new(settings, host, &tls, ssl_mode);
                 match server.try_connect(true).await {
                     Ok(session) => return Ok((server, session)),
                     Err(ConnectFailure { error, other_mode_may_work }) => {
@@ -172,18 +183,11 @@ impl Server {
     }
 
     /// The configuration for streaming from the slot and the publication with this name.
-    pub fn replication(&self, name: &str) -> pgwire_replication::ReplicationConfig {
+    pub fn replication(&self, name: &str) -> ReplicationConfig {
         let Self { settings, host, .. } = self;
         let address = host.address.as_ref().unwrap_or(&host.name);
         let password = settings.password(host).unwrap_or_default();
-        let mut config = pgwire_replication::ReplicationConfig::new(
-            address,
-            &settings.user,
-            password,
-            &settings.database,
-            name,
-            name,
-        );
+        let mut config = ReplicationConfig::new(address, &settings.user, password, &settings.database, name, name);
         config.port = host.port;
         config.tls = tls::for_replication(settings, self.ssl_mode);
         config.tls.sni_hostname = host.address.is_some().then(|| host.name.clone());
@@ -194,10 +198,7 @@ impl Server {
 
     /// The same server, with a separate pool of idle sessions.
     pub fn sibling(&self) -> Self {
-        let settings = self.settings.clone();
-        let host = self.host.clone();
-        let tls = self.tls.clone();
-        Self { settings, host, tls, ssl_mode: self.ssl_mode, idle: Mutex::default() }
+        Self::new(&self.settings, &self.host, &self.tls, self.ssl_mode)
     }
 
     pub async fn connect(&self) -> Result<Session> {

@@ -6,7 +6,7 @@ use veilflow_connectors::sql::quote;
 use veilflow_connectors::{Definition, DefinitionKind, Diagnostic, Result};
 
 use crate::bookkeeping::Journal;
-use crate::connect::Session;
+use crate::connect::{Session, Steps, steps_for};
 use crate::load_plan::PostgresLoadPlan;
 use crate::names::quoted;
 use crate::schema_plan::{Phase, SchemaPlan};
@@ -17,14 +17,9 @@ pub const ADD_EXTENSION_SCHEMAS: &str = "
         (SELECT pg_catalog.string_agg(DISTINCT extnamespace::regnamespace::text, ',') FROM pg_catalog.pg_extension
          WHERE extname <> 'plpgsql')), false)";
 
-/// Pairs of a purpose, for error messages, and a statement.
-pub type Steps = Vec<(String, String)>;
-
-pub fn steps<'a>(schema_plan: &SchemaPlan, definitions: impl Iterator<Item = &'a Definition>) -> Steps {
-    let steps_of = |definition| {
-        schema_plan.statements(definition).into_iter().map(move |sql| (format!("create the {definition}"), sql))
-    };
-    definitions.flat_map(steps_of).collect()
+/// The steps that create a definition in the staging schemas.
+pub fn steps(schema_plan: &SchemaPlan, definition: &Definition) -> Steps {
+    steps_for(&format!("create the {definition}"), schema_plan.statements(definition))
 }
 
 pub fn is_partitioned(table: &Definition) -> bool {
@@ -40,20 +35,16 @@ fn independent_lists(schema_plan: &SchemaPlan, members: &[usize], count: usize) 
             .unwrap_or(member)
     };
     for &member in members {
-        for needed in schema_plan
-            .definitions
-            .dependencies_of(member)
-            .filter(|needed| parents.contains_key(needed))
-            .collect::<Vec<_>>()
-        {
-            let [one, other] = [member, needed].map(|index| find_root(&parents, index));
-            parents.insert(one.max(other), one.min(other));
+        for needed in schema_plan.definitions.dependencies_of(member) {
+            if parents.contains_key(&needed) {
+                let [one, other] = [member, needed].map(|index| find_root(&parents, index));
+                parents.insert(one.max(other), one.min(other));
+            }
         }
     }
     let mut lists = vec![Steps::new(); count];
     for &member in members {
-        lists[find_root(&parents, member) % count]
-            .extend(steps(schema_plan, [&schema_plan.definitions[member]].into_iter()));
+        lists[find_root(&parents, member) % count].extend(steps(schema_plan, &schema_plan.definitions[member]));
     }
     lists
 }
@@ -85,21 +76,17 @@ pub async fn start(session: &Session, load_plan: &PostgresLoadPlan, sessions: us
                     format!("DROP EXTENSION {}", quote(&definition.name)),
                 ),
             };
-            let schema = existing_schemas.insert(schema.clone()).then(|| quote(schema));
-            let create = |name: &String| {
-                [format!("CREATE SCHEMA {name}")]
-                    .into_iter()
-                    .chain(Journal::record_undo(&format!("DROP SCHEMA {name}")))
-            };
-            let ending = Journal::record_undo(&undo).into_iter().chain(["COMMIT".into(), ADD_EXTENSION_SCHEMAS.into()]);
-            statements = ["BEGIN".into()]
-                .into_iter()
-                .chain(schema.iter().flat_map(create))
-                .chain(statements)
-                .chain(ending)
-                .collect();
+            let mut transaction = vec!["BEGIN".into()];
+            if existing_schemas.insert(schema.clone()) {
+                transaction.push(format!("CREATE SCHEMA {}", quote(schema)));
+                transaction.extend(Journal::record_undo(&format!("DROP SCHEMA {}", quote(schema))));
+            }
+            transaction.extend(statements);
+            transaction.extend(Journal::record_undo(&undo));
+            transaction.extend(["COMMIT".into(), ADD_EXTENSION_SCHEMAS.into()]);
+            statements = transaction;
         }
-        serial_steps.extend(statements.into_iter().map(|sql| (format!("create the {definition}"), sql)));
+        serial_steps.extend(steps_for(&format!("create the {definition}"), statements));
     }
     session.run(ADD_EXTENSION_SCHEMAS).await?;
     session.run_all(serial_steps).await?;
@@ -139,22 +126,12 @@ pub async fn link(
         }
         let mut statements = schema_plan.statements(foreign_key);
         let purpose = format!("create the {foreign_key}");
-        let linked_tables = || {
-            foreign_key
-                .needs
-                .iter()
-                .map(|need| &need.on)
-                .chain(&foreign_key.owner)
-                .filter_map(|id| schema_plan.definitions.find(id))
-        };
+        let linked_tables = || foreign_key.needed_ids().filter_map(|id| schema_plan.definitions.find(id));
         let can_validate_later =
             !linked_tables().any(is_partitioned) && !foreign_key.is_unchecked && foreign_key.portable.is_some();
         let table = foreign_key.owner.as_ref().and_then(|id| schema_plan.staged.name_of(id));
-        if let (Some(load), Some(table), [sql]) = (
-            schema_plan.load_of(&foreign_key.id).filter(|&load| can_validate_later && is_large(load)),
-            table,
-            &mut statements[..],
-        ) {
+        let large_load = schema_plan.load_of(&foreign_key.id).filter(|&load| can_validate_later && is_large(load));
+        if let (Some(load), Some(table), [sql]) = (large_load, table, &mut statements[..]) {
             sql.push_str(" NOT VALID");
             let validate = format!("ALTER TABLE {} VALIDATE CONSTRAINT {}", quoted(table), quote(&foreign_key.name));
             foreign_keys.validations.entry(load).or_default().push((purpose.clone(), validate));
@@ -164,9 +141,7 @@ pub async fn link(
             linked_tables().filter_map(|linked_table| schema_plan.load_of(&linked_table.id)).collect();
         let tables: Vec<String> = loads.into_iter().map(|load| quoted(&schema_plan.staged_table(load))).collect();
         let begin = ["BEGIN".into(), format!("LOCK {} IN SHARE ROW EXCLUSIVE MODE", tables.join(", "))];
-        foreign_keys.additions.push(
-            begin.into_iter().chain(statements).chain(["COMMIT".into()]).map(|sql| (purpose.clone(), sql)).collect(),
-        );
+        foreign_keys.additions.push(steps_for(&purpose, begin.into_iter().chain(statements).chain(["COMMIT".into()])));
     }
     Ok(foreign_keys)
 }
@@ -192,7 +167,7 @@ pub async fn try_foreign_key(
     schema_plan: &SchemaPlan,
     foreign_key: &Definition,
 ) -> Result<Option<Diagnostic>> {
-    let steps = steps(schema_plan, [foreign_key].into_iter());
+    let steps = steps(schema_plan, foreign_key);
     let Err(error) = try_in_savepoint(session, steps.clone()).await? else { return Ok(None) };
     let unchecked = steps.into_iter().map(|(purpose, sql)| (purpose, sql + " NOT VALID"));
     Ok(Some(match try_in_savepoint(session, unchecked.collect()).await? {
@@ -218,33 +193,29 @@ pub async fn create_in_commit(
         .in_phase(phase)
         .filter(|definition| !matches!(definition.kind, DefinitionKind::Schema | DefinitionKind::RowSecurity))
     {
-        let needs = || definition.needs.iter().map(|need| &need.on).chain(&definition.owner);
         let is_existing_object = |id: &String| {
             !schema_plan.creates(id)
                 && schema_plan.definitions.find(id).is_some_and(|needed| needed.kind >= DefinitionKind::Table)
         };
-        if needs().any(|id| failed.contains(id)) {
+        if definition.needed_ids().any(|id| failed.contains(id)) {
             failed.insert(definition.id.clone());
-            let message = format!("the {definition} is left out too");
-            warnings.extend(
-                definition
-                    .owner
-                    .is_none()
-                    .then(|| Diagnostic::warning(message, "it depends on an object that could not be created")),
-            );
+            if definition.owner.is_none() {
+                let message = format!("the {definition} is left out too");
+                warnings.push(Diagnostic::warning(message, "it depends on an object that could not be created"));
+            }
         } else if is_unenforced_key(definition) {
             session.run_all(std::mem::take(&mut batch)).await?;
             warnings.extend(try_foreign_key(session, schema_plan, definition).await?);
         } else if matches!(definition.kind, DefinitionKind::View | DefinitionKind::MaterializedView)
-            && needs().any(is_existing_object)
+            && definition.needed_ids().any(is_existing_object)
         {
             session.run_all(std::mem::take(&mut batch)).await?;
-            if let Err(error) = try_in_savepoint(session, steps(schema_plan, [definition].into_iter())).await? {
+            if let Err(error) = try_in_savepoint(session, steps(schema_plan, definition)).await? {
                 failed.insert(definition.id.clone());
                 warnings.push(Diagnostic::warning(format!("{error}; it is left out"), error.help));
             }
         } else {
-            batch.extend(steps(schema_plan, [definition].into_iter()));
+            batch.extend(steps(schema_plan, definition));
         }
     }
     session.run_all(batch).await.map(|()| warnings)

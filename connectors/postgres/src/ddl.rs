@@ -85,27 +85,21 @@ pub fn with_portable_tables(work: &TargetWork) -> (Definitions, Vec<String>) {
             continue;
         }
         let template = Definition { system: SYSTEM.into(), name: table.name.name.clone(), ..Definition::default() };
+        let named = |name: &str| Definition { name: name.into(), ..template.clone() };
         let mut add = |kind: DefinitionKind, statement: String, base: Definition| {
             let owner = Some(id.clone());
             let id = format!("{kind} {} of {id}", added.len());
             added.push(Definition { id, kind, owner, statements: vec![statement], ..base });
         };
         let add_constraint = |clause: String| format!("ALTER TABLE {name} ADD {clause}");
-        unique_constraints(table)
-            .for_each(|clause| add(DefinitionKind::UniqueConstraint, add_constraint(clause), template.clone()));
+        for clause in unique_constraints(table) {
+            add(DefinitionKind::UniqueConstraint, add_constraint(clause), template.clone());
+        }
         for (check, clause) in table.checks.iter().zip(checks(table)) {
-            add(
-                DefinitionKind::Check,
-                add_constraint(clause),
-                Definition { name: check.name.clone(), ..template.clone() },
-            );
+            add(DefinitionKind::Check, add_constraint(clause), named(&check.name));
         }
         for index in &table.indexes {
-            add(
-                DefinitionKind::Index,
-                create_index(index, &name),
-                Definition { name: index.name.clone(), ..template.clone() },
-            );
+            add(DefinitionKind::Index, create_index(index, &name), named(&index.name));
         }
         for (key, parent) in table.foreign_keys.iter().filter_map(|key| Some((key, ids.get(&key.parent)?))) {
             let needs = vec![Dependency::on(parent)];
@@ -114,14 +108,8 @@ pub fn with_portable_tables(work: &TargetWork) -> (Definitions, Vec<String>) {
             add(DefinitionKind::ForeignKey, add_constraint(foreign_key(key, &qualified(&key.parent))), base);
         }
         let schema = Some(schema_of(&table.name).into());
-        let needs = source_definition.map(|definition| definition.needs.clone());
-        added.push(Definition {
-            id: id.clone(),
-            kind: DefinitionKind::Table,
-            schema,
-            needs: needs.unwrap_or_default(),
-            ..template
-        });
+        let needs = source_definition.map(|definition| definition.needs.clone()).unwrap_or_default();
+        added.push(Definition { id: id.clone(), kind: DefinitionKind::Table, schema, needs, ..template });
     }
     let native = work
         .definitions

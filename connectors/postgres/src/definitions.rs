@@ -1,9 +1,9 @@
 //! Reads a database's definitions, and turns the rows of `pg_depend` into dependencies between them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::Deserialize;
-use veilflow_connectors::sql::quote;
+use veilflow_connectors::sql::{Joined, quote};
 use veilflow_connectors::{Definition, DefinitionKind, Definitions, Dependency, Result, SequencePosition};
 
 use crate::SYSTEM;
@@ -122,14 +122,11 @@ async fn read_once(session: &Session) -> Result<Definitions> {
             let from = format!("{}.{}", quote(schema.as_deref().unwrap_or_default()), quote(name));
             format!("(SELECT json_build_object('value', last_value, 'is_used', is_called, 'step', {step}) FROM {from})")
         };
-        let reads = batch.iter().map(read).collect::<Vec<_>>().join(", ");
-        let positions: Vec<SequencePosition> =
-            query_with_lock_retry(session, &format!("SELECT to_json(ARRAY[{reads}]); {RELEASE_LOCKS}"), MAX_LOCK_WAIT)
-                .await?;
-        batch
-            .iter()
-            .zip(positions)
-            .for_each(|(&(index, _), position)| graph.definitions[index].position = Some(position));
+        let query = format!("SELECT to_json(ARRAY[{}]); {RELEASE_LOCKS}", batch.iter().map(read).joined(", "));
+        let positions: Vec<SequencePosition> = query_with_lock_retry(session, &query, MAX_LOCK_WAIT).await?;
+        for (&(index, _), position) in batch.iter().zip(positions) {
+            graph.definitions[index].position = Some(position);
+        }
     }
     graph.definitions.extend(extension_rows(session).await?);
     Ok(graph.definitions.into())
@@ -153,23 +150,20 @@ impl<'a> DependencyGraph<'a> {
                 dependencies.iter().filter(|PgDepend(from, _, to, _, kind)| kinds.contains(*kind) && from != to);
             self.containers.extend(parts.map(|PgDepend(from, _, to, column, _)| (from, (to, column))));
         }
-        let extension_members: std::collections::HashSet<&ObjectAddress> =
+        let extension_members: HashSet<&ObjectAddress> =
             dependencies.iter().filter(|dependency| dependency.4 == 'e').map(|dependency| &dependency.0).collect();
         let is_implicit = |entry: &Entry| {
             let may_be_part =
                 !entry.kind.is_index() && !matches!(entry.kind, DefinitionKind::Identity | DefinitionKind::Partition);
-            entry
-                .object
-                .iter()
-                .any(|object| extension_members.contains(object) || may_be_part && self.containers.contains_key(object))
+            let Some(object) = &entry.object else { return false };
+            extension_members.contains(object) || may_be_part && self.containers.contains_key(object)
         };
         let entries: Vec<Entry> = entries.into_iter().filter(|entry| !is_implicit(entry)).collect();
-        let may_own = |entry: &&Entry| entry.object.iter().any(|(class, _)| class == "pg_class" || class == "pg_type");
-        let owners: HashMap<u32, String> = entries
-            .iter()
-            .filter(may_own)
-            .filter_map(|entry| Some((entry.object.as_ref()?.1, entry.id.clone())))
-            .collect();
+        let as_owner = |entry: &Entry| {
+            let (class, oid) = entry.object.as_ref()?;
+            (class == "pg_class" || class == "pg_type").then(|| (*oid, entry.id.clone()))
+        };
+        let owners: HashMap<u32, String> = entries.iter().filter_map(as_owner).collect();
         let mut sequences = Vec::new();
         for Entry { object, owner, kind, id, schema, name, statements, extras } in entries {
             let EntryExtras { constraint_oid, column, step, mut rest } = extras.unwrap_or_default();
@@ -177,25 +171,14 @@ impl<'a> DependencyGraph<'a> {
                 Some(None) => continue,
                 owner => owner.flatten().cloned(),
             };
-            rest.needs.extend(
-                owner
-                    .iter()
-                    .filter(|_| column.is_some())
-                    .map(|on| Dependency { column: column.clone(), ..Dependency::on(on) }),
-            );
+            if let (Some(owner), Some(_)) = (&owner, &column) {
+                rest.needs.push(Dependency { column, ..Dependency::on(owner) });
+            }
             let objects = object.into_iter().chain(constraint_oid.map(|oid| ("pg_constraint".into(), oid)));
             self.indexes.extend(objects.map(|object| (object, self.definitions.len())));
             sequences.extend(step.map(|step| (self.definitions.len(), step)));
-            self.definitions.push(Definition {
-                system: SYSTEM.into(),
-                id,
-                kind,
-                schema,
-                name,
-                owner,
-                statements,
-                ..rest
-            });
+            let system = SYSTEM.into();
+            self.definitions.push(Definition { system, id, kind, schema, name, owner, statements, ..rest });
         }
         sequences
     }
@@ -251,12 +234,8 @@ impl<'a> DependencyGraph<'a> {
             let words = canonical(&function.statements.concat());
             let called =
                 words.windows(2).filter(|pair| pair[1] == "(").filter_map(|pair| routines.get(&pair[0])).flatten();
-            function.calls = called
-                .filter(|id| **id != function.id)
-                .cloned()
-                .collect::<std::collections::BTreeSet<_>>()
-                .into_iter()
-                .collect();
+            let called: BTreeSet<&String> = called.filter(|id| **id != function.id).collect();
+            function.calls = called.into_iter().cloned().collect();
         }
     }
 

@@ -6,13 +6,12 @@ use futures::StreamExt;
 use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::{Diagnostic, Error, LoadCounts, Mode, Result};
 
-use crate::connect::Session;
-use crate::create::Steps;
+use crate::connect::{Session, Steps};
 use crate::load_plan::PostgresLoadPlan;
 use crate::locks::SET_SHORT_LOCK_TIMEOUT;
-use crate::qualified;
 use crate::target_state::{ExistingTable, InboundKey, ReversibleStatement};
 use crate::transfer::{Operation, Transfer};
+use crate::{number_array, qualified};
 
 /// From these sizes on, truncating a table and rebuilding its indexes is faster than changing it row by row.
 const MIN_ROWS_TO_REBUILD: u64 = 5_000;
@@ -60,16 +59,9 @@ impl<'a> TableFiller<'a> {
             .collect();
         large.sort_by_key(|&index| std::cmp::Reverse(rows[tables[index].load]));
         large.truncate(MAX_TABLES_TO_REBUILD);
-        let mut filler = Self {
-            load_plan,
-            inbox_reader,
-            rows,
-            mode,
-            recreated_keys: Vec::new(),
-            kept_keys: Vec::new(),
-            row_by_row: HashSet::new(),
-            truncated: HashSet::new(),
-        };
+        let mut recreated_keys = Vec::new();
+        let mut kept_keys = Vec::new();
+        let mut row_by_row = HashSet::new();
         let mut referenced = HashSet::new();
         for InboundKey { child, parent, recreate, .. } in &load_plan.target_state.keys {
             let Some(&parent) = index_by_oid.get(parent) else { continue };
@@ -79,26 +71,24 @@ impl<'a> TableFiller<'a> {
             };
             match (index_by_oid.get(child).copied(), recreate) {
                 (Some(child), Some(recreate))
-                    if is_worth_recreating(child) && filler.recreated_keys.len() < 2 * MAX_TABLES_TO_REBUILD =>
+                    if is_worth_recreating(child) && recreated_keys.len() < 2 * MAX_TABLES_TO_REBUILD =>
                 {
-                    filler.recreated_keys.push(recreate);
+                    recreated_keys.push(recreate);
                     continue;
                 }
-                (Some(child), _) => filler.kept_keys.push((child, parent)),
-                (None, _) => filler.row_by_row.extend((mode == Mode::Replace).then_some(parent)),
+                (Some(child), _) => kept_keys.push((child, parent)),
+                (None, _) => row_by_row.extend((mode == Mode::Replace).then_some(parent)),
             }
             referenced.insert(parent);
         }
-        while let Some(&(_, parent)) = filler
-            .kept_keys
-            .iter()
-            .find(|(child, parent)| filler.row_by_row.contains(child) && !filler.row_by_row.contains(parent))
+        while let Some(&(_, parent)) =
+            kept_keys.iter().find(|(child, parent)| row_by_row.contains(child) && !row_by_row.contains(parent))
         {
-            filler.row_by_row.insert(parent);
+            row_by_row.insert(parent);
         }
         // A merge never truncates, because a reader with an older snapshot would not see the unchanged rows.
-        filler.truncated = large.into_iter().filter(|index| !referenced.contains(index) && !mode.adds()).collect();
-        filler
+        let truncated = large.into_iter().filter(|index| !referenced.contains(index) && !mode.adds()).collect();
+        Self { load_plan, inbox_reader, rows, mode, recreated_keys, kept_keys, row_by_row, truncated }
     }
 
     fn tables(&self) -> &'a [ExistingTable] {
@@ -114,12 +104,8 @@ impl<'a> TableFiller<'a> {
         {
             let transfer = self.transfer(index);
             let name = qualified(&existing.table.name);
-            for column in existing
-                .relation
-                .columns
-                .iter()
-                .filter(|attribute| attribute.is_always_identity && !transfer.is_key(&attribute.name))
-            {
+            let identities = existing.relation.columns.iter().filter(|attribute| attribute.is_always_identity);
+            for column in identities.filter(|attribute| !transfer.is_key(&attribute.name)) {
                 let set = |clause| format!("ALTER TABLE {name} ALTER {} SET GENERATED {clause}", quote(&column.name));
                 suspensions.push((set("BY DEFAULT"), set("ALWAYS")));
             }
@@ -129,11 +115,9 @@ impl<'a> TableFiller<'a> {
 
     pub async fn lock_and_disable_triggers(&self, session: &Session) -> Result<()> {
         let lock = |(index, existing): (usize, &ExistingTable)| {
-            let may_lock_exclusively =
-                existing.properties.rights.iter().any(|right| right == "UPDATE" || right == "DELETE");
             let clause = if self.truncated.contains(&index) {
                 "ACCESS EXCLUSIVE"
-            } else if may_lock_exclusively {
+            } else if existing.has_right("UPDATE") || existing.has_right("DELETE") {
                 "EXCLUSIVE"
             } else {
                 "ROW EXCLUSIVE"
@@ -147,18 +131,22 @@ impl<'a> TableFiller<'a> {
                 return Err(Diagnostic::holds_rows(&existing.table.name).into());
             }
         }
-        run(session, "suspend the target's triggers", self.suspensions().into_iter().map(|(disable, _)| disable)).await
+        session
+            .run_for("suspend the target's triggers", self.suspensions().into_iter().map(|(disable, _)| disable))
+            .await
     }
 
     pub async fn restore_triggers(&self, session: &Session) -> Result<()> {
-        run(session, "restore the target's triggers", self.suspensions().into_iter().map(|(_, restore)| restore)).await
+        session
+            .run_for("restore the target's triggers", self.suspensions().into_iter().map(|(_, restore)| restore))
+            .await
     }
 
     pub async fn fill(&self, session: &Session, tallies: &mut [LoadCounts]) -> Result<()> {
         if self.tables().is_empty() {
             return Ok(());
         }
-        let outside_changes = self.outside_changes(session).await?;
+        let changes_before = self.outside_changes(session).await?;
         let mut counts = RowCounts::new();
         let truncated = || self.truncated.iter().map(|&index| &self.tables()[index]);
         let rebuilt: Vec<&ReversibleStatement> = truncated()
@@ -166,7 +154,8 @@ impl<'a> TableFiller<'a> {
             .chain(self.recreated_keys.iter().copied())
             .collect();
         let emptied = truncated().map(|existing| format!("TRUNCATE {}", existing.rows()));
-        run(session, "empty the target's tables", rebuilt.iter().rev().map(|(drop, _)| drop.clone()).chain(emptied))
+        session
+            .run_for("empty the target's tables", rebuilt.iter().rev().map(|(drop, _)| drop.clone()).chain(emptied))
             .await?;
         session.run("SET CONSTRAINTS ALL DEFERRED").await?;
 
@@ -182,22 +171,14 @@ impl<'a> TableFiller<'a> {
         }
         self.load(session, self.row_by_row.clone(), &mut counts).await?;
         for group in &groups {
-            self.load(
-                session,
-                group.iter().copied().filter(|index| !self.row_by_row.contains(index)).collect(),
-                &mut counts,
-            )
-            .await?;
+            let tables = group.iter().copied().filter(|index| !self.row_by_row.contains(index));
+            self.load(session, tables.collect(), &mut counts).await?;
         }
-        run(session, "check the target's constraints", ["SET CONSTRAINTS ALL IMMEDIATE".into()].into_iter()).await?;
-        run(session, "rebuild the target's keys", rebuilt.iter().map(|(_, create)| create.clone())).await?;
+        session.run_for("check the target's constraints", ["SET CONSTRAINTS ALL IMMEDIATE".into()]).await?;
+        session.run_for("rebuild the target's keys", rebuilt.iter().map(|(_, create)| create.clone())).await?;
 
-        let changed = self
-            .outside_changes(session)
-            .await?
-            .into_iter()
-            .zip(outside_changes)
-            .position(|(after, before)| after != before);
+        let changes_after = self.outside_changes(session).await?;
+        let changed = changes_after.iter().zip(&changes_before).position(|(after, before)| after != before);
         if let Some(key) = changed.and_then(|position| self.load_plan.target_state.outside_keys().nth(position)) {
             let message = format!(
                 "the run would change rows of {}, which is outside the flow, through its foreign key",
@@ -221,13 +202,12 @@ impl<'a> TableFiller<'a> {
     /// The number of rows that this transaction has changed in each table outside the flow that refers to a loaded
     /// table.
     async fn outside_changes(&self, session: &Session) -> Result<Vec<u64>> {
-        let oids: Vec<String> = self.load_plan.target_state.outside_keys().map(|key| key.child.to_string()).collect();
+        let oids = number_array(self.load_plan.target_state.outside_keys().map(|key| key.child));
         let query = format!(
             "SELECT to_json(array(
                 SELECT (SELECT sum(pg_stat_get_xact_tuples_updated(part) + pg_stat_get_xact_tuples_deleted(part))
                         FROM (SELECT relid::oid FROM pg_partition_tree(root) UNION SELECT root) parts(part))
-                FROM unnest('{{{}}}'::oid[]) root))",
-            oids.join(",")
+                FROM unnest({oids}::oid[]) root))"
         );
         session.json(&query).await
     }
@@ -275,11 +255,8 @@ impl<'a> TableFiller<'a> {
                 && !have_mutual_keys
                 && self.rows[self.tables()[index].load] >= MIN_ROWS_TO_REBUILD
             {
-                let copied = transfer
-                    .copy_from_inbox(session, self.inbox_reader)
-                    .await
-                    .map_err(|error| error.in_table(&self.tables()[index].table.name))?;
-                if let Some(rows) = copied {
+                let copied = transfer.copy_from_inbox(session, self.inbox_reader).await;
+                if let Some(rows) = copied.map_err(|error| error.in_table(&self.tables()[index].table.name))? {
                     counts.insert((index, Operation::Insert), rows);
                     continue;
                 }
@@ -350,8 +327,4 @@ async fn lock_all(session: &Session, mut locks: Steps) -> Result<()> {
         }
     }
     session.run_all(locks).await
-}
-
-async fn run(session: &Session, purpose: &str, statements: impl Iterator<Item = String>) -> Result<()> {
-    session.run_all(statements.map(|sql| (purpose.into(), sql)).collect()).await
 }

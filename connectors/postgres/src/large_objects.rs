@@ -7,10 +7,9 @@ use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::Type;
-use veilflow_connectors::sql::quote;
+use veilflow_connectors::sql::{Joined, quote};
 use veilflow_connectors::{Column, Error, Mode, Result, SemanticType, Source};
 
-use crate::STAGING;
 use crate::connect::Session;
 use crate::error::describe;
 use crate::load_plan::PostgresLoadPlan;
@@ -18,20 +17,20 @@ use crate::names::quoted;
 use crate::schema_plan::SchemaPlan;
 use crate::target_state::ExistingTable;
 use crate::transfer::Transfer;
+use crate::{STAGING, number_array};
 
 const PIECE_COLUMNS: &str = "(id int8, start int8, bytes bytea)";
 const PIECE_BYTES: usize = 256 << 10;
 
 /// The query behind [`Source::large_objects`]. An empty object has one piece too.
 pub fn pieces(ids: &[u32]) -> String {
-    let ids: Vec<String> = ids.iter().map(u32::to_string).collect();
+    let ids = number_array(ids);
     format!(
         "WITH RECURSIVE piece(id, start, bytes) AS (
-             SELECT oid, 0::int8, lo_get(oid, 0, {PIECE_BYTES}) FROM pg_largeobject_metadata WHERE oid = ANY ('{{{}}}'::oid[])
+             SELECT oid, 0::int8, lo_get(oid, 0, {PIECE_BYTES}) FROM pg_largeobject_metadata WHERE oid = ANY ({ids}::oid[])
              UNION ALL SELECT id, start + {PIECE_BYTES}, lo_get(id, start + {PIECE_BYTES}, {PIECE_BYTES}) FROM piece
                        WHERE length(bytes) = {PIECE_BYTES})
-         SELECT id::int8, start, bytes FROM piece",
-        ids.join(",")
+         SELECT id::int8, start, bytes FROM piece"
     )
 }
 
@@ -45,17 +44,13 @@ fn columns(schema_plan: &SchemaPlan) -> impl Iterator<Item = (usize, &Column)> {
 /// Copies the referenced large objects from the source into the staging area.
 pub async fn fetch(session: &Session, schema_plan: &SchemaPlan, source: &dyn Source) -> Result<()> {
     let select = |(load, column)| {
-        format!(
-            "SELECT {}::oid::int8 FROM {}",
-            quote(schema_plan.staged_column_name(load, column)),
-            quoted(&schema_plan.staged_table(load))
-        )
+        let name = quote(schema_plan.staged_column_name(load, column));
+        format!("SELECT {name}::oid::int8 FROM {}", quoted(&schema_plan.staged_table(load)))
     };
-    let Some(wanted) =
-        columns(schema_plan).map(select).reduce(|query_so_far, next| format!("{query_so_far} UNION ALL {next}"))
-    else {
+    let wanted = columns(schema_plan).map(select).joined(" UNION ALL ");
+    if wanted.is_empty() {
         return Ok(());
-    };
+    }
     let query = format!(
         "DROP TABLE IF EXISTS {STAGING}.piece; CREATE UNLOGGED TABLE {STAGING}.piece {PIECE_COLUMNS};
          SELECT to_json(array(SELECT DISTINCT id FROM ({wanted}) own(id) WHERE id > 0))"
@@ -93,15 +88,14 @@ async fn replaceable(session: &Session, load_plan: &PostgresLoadPlan) -> Result<
     if replaced.is_empty() {
         return Ok(None);
     }
-    let oids: Vec<String> = tables.iter().map(|existing| existing.relation.oid.to_string()).collect();
+    let oids = number_array(tables.iter().map(|existing| existing.relation.oid));
     let others = format!(
         "SELECT to_json(array(
             SELECT format(' EXCEPT SELECT %I::oid FROM ONLY %s', attname, c.oid::regclass)
             FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN pg_class c ON c.oid = attrelid
             WHERE 'oid'::regtype IN (t.oid, typbasetype) AND attnum > 0 AND relkind = 'r' AND c.oid >= 16384
-              AND coalesce(pg_partition_root(c.oid)::oid, c.oid) <> ALL ('{{{}}}') AND relnamespace::regnamespace::text !~ '^(_veilflow|pg_temp)'
-              AND has_column_privilege(c.oid, attnum, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE') AND NOT row_security_active(c.oid)))",
-        oids.join(",")
+              AND coalesce(pg_partition_root(c.oid)::oid, c.oid) <> ALL ({oids}) AND relnamespace::regnamespace::text !~ '^(_veilflow|pg_temp)'
+              AND has_column_privilege(c.oid, attnum, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE') AND NOT row_security_active(c.oid)))"
     );
     let others: Vec<String> = session.json(&others).await?;
     let owned = "SELECT oid FROM pg_largeobject_metadata WHERE pg_has_role(lomowner, 'USAGE')";
@@ -146,5 +140,5 @@ pub async fn publish(session: &Session, load_plan: &PostgresLoadPlan) -> Result<
         format!("SELECT count(lo_create(id::oid)) FROM {pieces} WHERE start = 0 AND NOT {exists}"),
         format!("SELECT count(lo_put(id::oid, start, bytes)::text) FROM {pieces}"),
     ];
-    session.run_all(statements.map(|sql| ("copy the large objects".into(), sql)).into()).await
+    session.run_for("copy the large objects", statements).await
 }

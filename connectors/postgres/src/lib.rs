@@ -42,7 +42,7 @@ use async_trait::async_trait;
 use connect::Server;
 use settings::Settings;
 use veilflow_connectors::connection_type::{ConnectionType, DATABASE, HOST, LOGIN, Property};
-use veilflow_connectors::sql::quote;
+use veilflow_connectors::sql::{Joined, quote};
 use veilflow_connectors::{Budget, Connector, Endpoint, Result, Source, TableName, Target};
 
 const SYSTEM: &str = "postgres";
@@ -101,6 +101,11 @@ impl Endpoint for Settings {
     async fn open_editor(&self) -> Result<Box<dyn veilflow_connectors::Editor>> {
         Ok(Box::new(editor::PostgresEditor::open(Server::find(self).await?.1).await?))
     }
+}
+
+/// An array literal such as `'{1,2}'`.
+fn number_array(numbers: impl IntoIterator<Item: ToString>) -> String {
+    format!("'{{{}}}'", numbers.into_iter().joined(","))
 }
 
 fn schema_of(table: &TableName) -> &str {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
-use veilflow_connectors::sql::{literal, quote};
+use veilflow_connectors::sql::{Joined, literal, quote};
 use veilflow_connectors::{
     Definition, DefinitionKind, Definitions, Diagnostic, Result, TargetCheck, TargetWork, left_out_warnings,
 };
@@ -62,7 +62,7 @@ async fn read_database_info(session: &Session, work: &TargetWork) -> Result<Data
                      FROM pg_available_extensions JOIN pg_available_extension_versions USING (name) WHERE version = default_version)",
             false => "'{}'::json",
         },
-        collations = collations.iter().map(|name| literal(name)).collect::<Vec<_>>().join(","),
+        collations = collations.iter().map(|name| literal(name)).joined(","),
     );
     session.json(&query).await
 }
@@ -90,12 +90,8 @@ impl DatabaseInfo {
 
     /// Why an extension that is installed in the target cannot be used.
     fn schema_mismatch(&self, definition: &Definition) -> Option<String> {
-        let schema = self
-            .extensions
-            .get(&definition.name)
-            .filter(|_| definition.kind == DefinitionKind::Extension)?
-            .0
-            .as_ref()?;
+        let (schema, _) = self.extensions.get(&definition.name)?;
+        let schema = schema.as_ref().filter(|_| definition.kind == DefinitionKind::Extension)?;
         (Some(schema) != definition.other_name.as_ref()).then(|| {
             format!("the target has the {definition} in the schema {}, and the source in another", quote(schema))
         })
@@ -208,8 +204,7 @@ impl<'a> ExistingObjects<'a> {
     fn clashes(&self, schema_plan: &SchemaPlan) -> Vec<Diagnostic> {
         let mut diagnostics = Vec::new();
         let mut ids = HashMap::new();
-        let created = || schema_plan.definitions.iter().filter(|definition| schema_plan.creates(&definition.id));
-        for definition in created().filter(|definition| {
+        for definition in schema_plan.created().filter(|definition| {
             definition.owner.is_none() && !definition.is_auxiliary && definition.kind != DefinitionKind::Schema
         }) {
             diagnostics.extend(ids.insert(self.id_in_target(definition), definition).map(|other| {
@@ -225,18 +220,15 @@ impl<'a> ExistingObjects<'a> {
         let mut is_needed: Vec<bool> =
             schema_plan.definitions.iter().map(|definition| definition.kind == DefinitionKind::Table).collect();
         schema_plan.definitions.mark_dependencies(&mut is_needed, |_| true);
-        let needed_by_new_tables: HashSet<&String> = created()
+        let needed_by_new_tables: HashSet<&String> = schema_plan
+            .created()
             .filter(|definition| definition.kind == DefinitionKind::Table)
             .flat_map(|table| &table.needs)
             .map(|need| &need.on)
             .collect();
-        for (definition, is_needed) in schema_plan
-            .definitions
-            .iter()
-            .zip(is_needed)
-            .filter(|(definition, _)| schema_plan.gaps.differing_types.contains(&definition.id))
-        {
-            if needed_by_new_tables.contains(&definition.id) || is_needed && is_composite(definition) {
+        for (definition, is_needed) in schema_plan.definitions.iter().zip(is_needed) {
+            let must_match = needed_by_new_tables.contains(&definition.id) || is_needed && is_composite(definition);
+            if must_match && schema_plan.gaps.differing_types.contains(&definition.id) {
                 let message = format!("the target's {definition} differs from the source's");
                 diagnostics.push(Diagnostic::error(message, "drop it from the target, or alter it to match"));
             }
@@ -257,10 +249,8 @@ impl PostgresLoadPlan {
         for (load, column) in work.loads.iter().flat_map(|load| load.carried().map(move |column| (load, column))) {
             let money = column.native_in(crate::SYSTEM).filter(|native| native.type_name.starts_with("money"));
             if money.is_some_and(|native| native.money_digits.unwrap_or(2) != session.info.money_digits) {
-                let message = format!(
-                    "{} is `money`, which has a different number of digits in the target",
-                    load.table.name.label(&column.name)
-                );
+                let label = load.table.name.label(&column.name);
+                let message = format!("{label} is `money`, which has a different number of digits in the target");
                 diagnostics.push(Diagnostic::error(message, "give the target's database the source's `lc_monetary`"));
             }
         }
@@ -295,14 +285,9 @@ impl PostgresLoadPlan {
         let schema_plan = SchemaPlan::new(work.clone(), definitions, existing.loads.clone(), gaps, &|definition| {
             existing.has(definition)
         });
-        diagnostics.extend(
-            [
-                existing.clashes(&schema_plan),
-                stale_bodies(&schema_plan),
-                missing_rights(session, &schema_plan, &database),
-            ]
-            .concat(),
-        );
+        diagnostics.extend(existing.clashes(&schema_plan));
+        diagnostics.extend(stale_bodies(&schema_plan));
+        diagnostics.extend(missing_rights(session, &schema_plan, &database));
         let mut verdict = TargetCheck { diagnostics, preconditions: Vec::new() };
         let target_state = TargetState::read(session, &schema_plan, &mut verdict).await?;
         let DatabaseInfo { schemas, snapshot, .. } = database;
@@ -317,10 +302,7 @@ fn stale_bodies(schema_plan: &SchemaPlan) -> Vec<Diagnostic> {
         old_names.extend(table.columns.iter().filter_map(|column| column.renamed_from.as_ref()));
         old_names.extend(Some(&schema_plan.table(index).name).filter(|name| **name != table.name.name));
     }
-    let functions = schema_plan
-        .definitions
-        .iter()
-        .filter(|definition| !old_names.is_empty() && has_text_body(definition) && schema_plan.creates(&definition.id));
+    let functions = schema_plan.created().filter(|definition| !old_names.is_empty() && has_text_body(definition));
     let warn = |function: &Definition| {
         let text = schema_plan.published.rewrite(Some(function), &function.statements.concat());
         let word = canonical(text.split_once("\nAS ")?.1).into_iter().find(|word| old_names.contains(word))?;
@@ -344,24 +326,17 @@ fn missing_rights(session: &Session, schema_plan: &SchemaPlan, database: &Databa
         diagnostics
             .push(Diagnostic::error(message, "run as that role, or give those schemas and their tables to this one"));
     }
-    let missing_schema = work
-        .options
-        .schema
-        .as_ref()
-        .filter(|schema| !work.options.create_schema && !database.schemas.contains_key(*schema));
-    diagnostics.extend(missing_schema.map(|schema| {
-        Diagnostic::error(
-            format!("the target has no schema {}", quote(schema)),
-            "create it, or add `create_schema: true`",
-        )
-    }));
-    let new = (0..work.loads.len()).filter(|&load| schema_plan.is_new(load));
-    let schemas: BTreeSet<&str> = new.map(|load| schema_of(&work.loads[load].table.name)).collect();
-    diagnostics.extend(schemas.into_iter().filter(|schema| database.schemas.get(*schema) == Some(&false)).map(
-        |schema| {
-            let message = format!("this role may not create tables in the target's schema {}", quote(schema));
-            Diagnostic::error(message, "grant it CREATE on the schema")
-        },
-    ));
+    if let Some(schema) = &work.options.schema
+        && !work.options.create_schema
+        && !database.schemas.contains_key(schema)
+    {
+        let message = format!("the target has no schema {}", quote(schema));
+        diagnostics.push(Diagnostic::error(message, "create it, or add `create_schema: true`"));
+    }
+    let schemas: BTreeSet<&str> = schema_plan.new_loads().map(|load| schema_of(&work.loads[load].table.name)).collect();
+    for schema in schemas.into_iter().filter(|schema| database.schemas.get(*schema) == Some(&false)) {
+        let message = format!("this role may not create tables in the target's schema {}", quote(schema));
+        diagnostics.push(Diagnostic::error(message, "grant it CREATE on the schema"));
+    }
     diagnostics
 }

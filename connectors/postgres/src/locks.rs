@@ -10,7 +10,7 @@ use veilflow_connectors::sql::literal;
 use veilflow_connectors::{Outage, Result, Table};
 
 use crate::connect::Session;
-use crate::qualified;
+use crate::{number_array, qualified};
 
 /// Runs at the start of a source's transaction. Rolling back to this savepoint releases the locks.
 pub const SAVEPOINT_BEFORE_LOCKS: &str = "SAVEPOINT unlocked";
@@ -63,11 +63,11 @@ pub fn lock_and_check_unaltered(tables: &[&Table]) -> String {
         let column_numbers = table.columns.iter().filter(|column| !column.absent).filter_map(|column| column.id);
         conditions.push(format!(
             "to_regclass({}) = {oid}::oid AND {files} = {} AND NOT EXISTS (
-                SELECT FROM pg_attribute WHERE attrelid = {oid} AND attnum = ANY ('{{{}}}') AND NOT xmax = '0'
+                SELECT FROM pg_attribute WHERE attrelid = {oid} AND attnum = ANY ({}) AND NOT xmax = '0'
                 AND attname <> (pg_identify_object_as_address('pg_class'::regclass, attrelid, attnum)).object_names[3])",
             literal(&name),
             literal(&table.storage),
-            column_numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(",")
+            number_array(column_numbers)
         ));
     }
     format!("{locks}SELECT to_json({})", conditions.join(" AND "))

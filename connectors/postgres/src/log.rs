@@ -10,7 +10,7 @@ use veilflow_connectors::{ChangeLog, ChangeSet, Diagnostic, Error, Result, Sourc
 
 use crate::connect::Session;
 use crate::pgoutput::RelationCache;
-use crate::{EPOCH_MICROSECONDS, qualified};
+use crate::{EPOCH_MICROSECONDS, number_array, qualified};
 
 /// The memory limit for the keys of changes that no snapshot has seen yet.
 const MAX_PENDING_BYTES: usize = 16 << 20;
@@ -116,7 +116,7 @@ impl ReplicationSlot {
         let running: Vec<String> = self.session.json("SELECT to_json(array(SELECT backend_xid::text FROM pg_stat_activity
             WHERE datname = current_database() AND backend_xid IS NOT NULL UNION SELECT transaction::text FROM pg_prepared_xacts
             WHERE database = current_database()))").await?;
-        let ids = literal(&format!("{{{}}}", running.join(",")));
+        let ids = number_array(running);
         let is_running = format!(
             "SELECT to_json(EXISTS (SELECT FROM pg_locks WHERE transactionid::text = ANY ({ids}) AND granted))"
         );
@@ -128,10 +128,7 @@ impl ReplicationSlot {
 }
 
 fn oids(tables: &[&Table]) -> String {
-    format!(
-        "'{{{}}}'::oid[]",
-        tables.iter().map(|table| table.id.unwrap_or(0).to_string()).collect::<Vec<_>>().join(",")
-    )
+    number_array(tables.iter().map(|table| table.id.unwrap_or(0))) + "::oid[]"
 }
 
 #[async_trait]
@@ -154,12 +151,8 @@ impl ChangeLog for ReplicationSlot {
             ("the source's role may not create a publication", "grant it CREATE on the database"),
             ("the source has no replication slot to spare", "drop one, or raise `max_replication_slots`"),
         ];
-        Ok(checks
-            .into_iter()
-            .zip(problems)
-            .filter(|(passed, _)| !passed)
-            .map(|(_, (message, help))| Diagnostic::error(message, help))
-            .collect())
+        let failed = checks.into_iter().zip(problems).filter(|(passed, _)| !passed);
+        Ok(failed.map(|(_, (message, help))| Diagnostic::error(message, help)).collect())
     }
 
     async fn check_followable(&mut self, tables: &[&Table]) -> Result<Vec<Option<Diagnostic>>> {
@@ -233,14 +226,11 @@ impl ChangeLog for ReplicationSlot {
         let old = names(format!("{published} EXCEPT SELECT unnest({wanted})"));
         let (new, old): (Option<String>, Option<String>) =
             self.session.json(&format!("SELECT json_build_array({new}, {old})")).await?;
-        for (action, list) in
-            [("DROP", &old), ("ADD", &new)].into_iter().filter_map(|(action, list)| Some((action, list.as_ref()?)))
-        {
+        for (action, list) in [("DROP", &old), ("ADD", &new)] {
+            let Some(list) = list else { continue };
             // A table may have been renamed or dropped since it was looked up.
-            self.session
-                .run(&format!("ALTER PUBLICATION {} {action} TABLE {list}", quote(name)))
-                .await
-                .map_err(Error::transient)?;
+            let alter = format!("ALTER PUBLICATION {} {action} TABLE {list}", quote(name));
+            self.session.run(&alter).await.map_err(Error::transient)?;
         }
         if new.is_some() {
             self.wait_for_transactions().await?;
@@ -287,10 +277,9 @@ impl ChangeLog for ReplicationSlot {
     }
 
     fn confirm(&mut self, position: &str) {
-        self.client
-            .iter()
-            .zip(position.parse().ok())
-            .for_each(|(client, position)| client.update_applied_lsn(position));
+        if let (Some(client), Ok(position)) = (&self.client, position.parse()) {
+            client.update_applied_lsn(position);
+        }
     }
 
     async fn remove(&mut self) -> Result<()> {

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::{CommitOutcome, Definition, DefinitionKind, Diagnostic, Result};
 
-use crate::connect::{RESET_TO_CLIENT_DEFAULTS, Session};
-use crate::create::{self, ADD_EXTENSION_SCHEMAS, Steps, try_in_savepoint};
+use crate::connect::{RESET_TO_CLIENT_DEFAULTS, Session, Steps, steps_for};
+use crate::create::{self, ADD_EXTENSION_SCHEMAS, try_in_savepoint};
 use crate::fill::TableFiller;
 use crate::load_plan::PostgresLoadPlan;
 use crate::names::{has_text_body, quoted, with_search_path};
@@ -40,10 +40,7 @@ pub async fn publish(
 
     session.run("SET search_path = ''").await?;
     move_into_place(session, schema_plan, &mut warnings).await?;
-    let functions = schema_plan
-        .definitions
-        .iter()
-        .filter(|definition| has_text_body(definition) && schema_plan.creates(&definition.id));
+    let functions = schema_plan.created().filter(|definition| has_text_body(definition));
     session.run_all(published_steps(schema_plan, functions)).await?;
     warnings.extend(sequences::advance(session, load_plan, is_resumed).await?);
     // An unqualified name must resolve to the copied table, not to a table in another schema of the target.
@@ -54,12 +51,9 @@ pub async fn publish(
     session.run(&format!("{RESET_TO_CLIENT_DEFAULTS}; {set_search_path}; {ADD_EXTENSION_SCHEMAS}")).await?;
     warnings.extend(refresh_views(session, schema_plan, &failed).await?);
     filler.restore_triggers(session).await?;
-    session
-        .run_all(published_steps(
-            schema_plan,
-            schema_plan.in_phase(Phase::Filled).filter(|definition| definition.kind == DefinitionKind::RowSecurity),
-        ))
-        .await?;
+    let row_security =
+        schema_plan.in_phase(Phase::Filled).filter(|definition| definition.kind == DefinitionKind::RowSecurity);
+    session.run_all(published_steps(schema_plan, row_security)).await?;
     bookkeeping::record_fingerprint(session, work).await?;
     if !work.options.after.is_empty() {
         session.run("RESET lc_monetary; RESET intervalstyle; RESET row_security; RESET check_function_bodies").await?;
@@ -76,20 +70,15 @@ pub async fn publish(
 fn published_steps<'a>(schema_plan: &SchemaPlan, definitions: impl Iterator<Item = &'a Definition>) -> Steps {
     let path: String = schema_plan.work.options.schema.iter().map(|schema| literal(schema) + ", ").collect();
     let steps_of = |definition: &'a Definition| {
-        let path = &path;
-        definition.statements.iter().map(move |sql| {
-            (
-                format!("create the {definition}"),
-                schema_plan.published.rewrite(Some(definition), &with_search_path(sql, path)),
-            )
-        })
+        let rewrite = |sql: &String| schema_plan.published.rewrite(Some(definition), &with_search_path(sql, &path));
+        steps_for(&format!("create the {definition}"), definition.statements.iter().map(rewrite))
     };
     definitions.flat_map(steps_of).collect()
 }
 
 async fn inherit_from_existing(session: &Session, schema_plan: &SchemaPlan) -> Result<Vec<Diagnostic>> {
     let mut warnings = Vec::new();
-    for load in (0..schema_plan.tables.len()).filter(|&load| schema_plan.is_new(load)) {
+    for load in schema_plan.new_loads() {
         let child = schema_plan.table(load);
         for parent in schema_plan.parents(child, false) {
             let parent_name = schema_plan.staged.name_of(&parent.id).cloned().unwrap_or_default();
@@ -106,10 +95,9 @@ async fn inherit_from_existing(session: &Session, schema_plan: &SchemaPlan) -> R
 
 async fn move_into_place(session: &Session, schema_plan: &SchemaPlan, warnings: &mut Vec<Diagnostic>) -> Result<()> {
     let work = &schema_plan.work;
-    let new_loads = || (0..work.loads.len()).filter(|&load| schema_plan.is_new(load));
     let schemas: Vec<&Definition> =
         schema_plan.in_phase(Phase::Filled).filter(|definition| definition.kind == DefinitionKind::Schema).collect();
-    let wanted = (new_loads().map(|load| target_name(&work.loads[load].table).0))
+    let wanted = (schema_plan.new_loads().map(|load| target_name(&work.loads[load].table).0))
         .chain(schema_plan.staging_schemas.iter().map(|(_, destination)| destination.clone()))
         .chain(schemas.iter().map(|schema| schema.name.clone()));
     let wanted: Vec<String> = wanted.collect::<HashSet<_>>().iter().map(|name| literal(name)).collect();
@@ -123,7 +111,7 @@ async fn move_into_place(session: &Session, schema_plan: &SchemaPlan, warnings: 
     session.run_all(published_steps(schema_plan, schemas.into_iter())).await?;
 
     // Parents are renamed first, because a column's new name propagates to the tables that inherit it.
-    let mut loads: Vec<usize> = new_loads().collect();
+    let mut loads: Vec<usize> = schema_plan.new_loads().collect();
     loads.sort_by_key(|&load| schema_plan.tables[load]);
     session.run_all(rename_columns(schema_plan, &loads)).await?;
     for load in loads {
@@ -151,22 +139,16 @@ fn rename_columns(schema_plan: &SchemaPlan, loads: &[usize]) -> Steps {
         let table = &schema_plan.work.loads[load].table;
         let staged = quoted(&schema_plan.staged_table(load));
         let parents = schema_plan.parents(schema_plan.table(load), true);
-        let is_inherited = |name: &str| {
-            parents
-                .iter()
-                .flat_map(|parent| &parent.shape)
-                .flat_map(|shape| &shape.members)
-                .any(|member| member.name == name)
-        };
+        let inherited = || parents.iter().flat_map(|parent| &parent.shape).flat_map(|shape| &shape.members);
+        let is_inherited = |name: &str| inherited().any(|member| member.name == name);
         let renamed = shape.members.iter().filter_map(|member| table.defined_as(&member.name));
         for column in renamed.filter(|column| column.renamed_from.is_some() && !is_inherited(column.defined_name())) {
             let purpose = format!("name the column {}", table.name.label(&column.name));
             let temporary = format!("{STAGING}_{}", to_temporary.len());
-            to_temporary.push((
-                purpose.clone(),
-                format!("ALTER TABLE {staged} RENAME {} TO {temporary}", quote(column.defined_name())),
-            ));
-            to_final.push((purpose, format!("ALTER TABLE {staged} RENAME {temporary} TO {}", quote(&column.name))));
+            let rename =
+                |from: &str, to: &str| (purpose.clone(), format!("ALTER TABLE {staged} RENAME {from} TO {to}"));
+            to_temporary.push(rename(&quote(column.defined_name()), &temporary));
+            to_final.push(rename(&temporary, &quote(&column.name)));
         }
     }
     [to_temporary, to_final].concat()
@@ -214,11 +196,8 @@ async fn refresh_views(
     failed: &HashSet<String>,
 ) -> Result<Vec<Diagnostic>> {
     let mut warnings = Vec::new();
-    for view in schema_plan.definitions.iter().filter(|definition| {
-        definition.kind == DefinitionKind::MaterializedView
-            && !definition.is_unpopulated
-            && !failed.contains(&definition.id)
-    }) {
+    let views = schema_plan.definitions.of_kind(DefinitionKind::MaterializedView);
+    for view in views.filter(|view| !view.is_unpopulated && !failed.contains(&view.id)) {
         let name = schema_plan.published.name_of(&view.id).map(quoted).unwrap_or_default();
         let refresh = vec![(format!("refresh the {view}"), format!("REFRESH MATERIALIZED VIEW {name}"))];
         if schema_plan.creates(&view.id) {

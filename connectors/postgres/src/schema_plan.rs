@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use veilflow_connectors::sql::{literal, quote};
+use veilflow_connectors::sql::{Joined, literal, quote};
 use veilflow_connectors::{Definition, DefinitionKind, Definitions, Load, Table, TargetWork};
 
 use crate::ddl::{self, TargetGaps};
@@ -66,8 +66,7 @@ fn select_for_creation(
 ) -> Vec<bool> {
     let has_root = |definition: &Definition| definitions.find(definitions.root(&definition.id)).is_some_and(is_present);
     // A run that adds rows to an existing schema creates only the views and functions that its tables need.
-    let only_dependencies = work.options.mode.adds()
-        && definitions.iter().any(|definition| definition.kind == DefinitionKind::Table && is_present(definition));
+    let only_dependencies = work.options.mode.adds() && definitions.of_kind(DefinitionKind::Table).any(is_present);
     let is_wanted = |definition: &Definition| {
         let root = definitions.find(definitions.root(&definition.id)).unwrap_or(definition);
         !is_present(root) && (root.kind == DefinitionKind::Table || !(only_dependencies || root.is_auxiliary))
@@ -75,17 +74,14 @@ fn select_for_creation(
     let mut selected: Vec<bool> = definitions.iter().map(is_wanted).collect();
     for (index, definition) in definitions.iter().enumerate() {
         // A new table gets a new sequence, even if the target has one with the same name.
-        let is_owning = definition.kind == DefinitionKind::Ownership && selected[index];
-        if is_owning {
+        if definition.kind == DefinitionKind::Ownership && selected[index] {
             definitions.dependencies_of(index).for_each(|needed| selected[needed] = true);
         }
     }
     // An inbox uses the source's column types, so these are needed even if the target table exists.
-    let column_needs =
-        definitions.iter().filter(|definition| definition.kind == DefinitionKind::Table).flat_map(|table| &table.needs);
-    for needed in
-        column_needs.filter(|need| need.for_column.is_some()).filter_map(|need| definitions.index_of(&need.on))
-    {
+    let table_needs = definitions.of_kind(DefinitionKind::Table).flat_map(|table| &table.needs);
+    let column_needs = table_needs.filter(|need| need.for_column.is_some());
+    for needed in column_needs.filter_map(|need| definitions.index_of(&need.on)) {
         selected[needed] |= !has_root(&definitions[needed]);
     }
     definitions.mark_dependencies_and_parts(&mut selected, |index| !has_root(&definitions[index]));
@@ -99,32 +95,20 @@ fn phases(definitions: &Definitions, creates: &[bool]) -> Vec<Option<Phase>> {
     let calls = |index| {
         needs(index, &|needed| matches!(definitions[needed].kind, DefinitionKind::Function | DefinitionKind::Operator))
     };
-    let earliest_phase = |index: usize| match &definitions[index] {
-        definition
-            if definition.kind == DefinitionKind::Check
-                && (definition.is_unchecked || calls(index) && needs(index, &is_table)) =>
-        {
+    let earliest_phase = |index: usize| match definitions[index].kind {
+        DefinitionKind::Check if definitions[index].is_unchecked || calls(index) && needs(index, &is_table) => {
             Phase::Commit
         }
-        definition if definition.kind == DefinitionKind::Schema => Phase::Filled,
-        definition if definition.kind <= DefinitionKind::Check || definition.kind == DefinitionKind::Setting => {
-            Phase::Start
-        }
-        definition if definition.kind.is_index() && !calls(index) => Phase::Seal,
-        definition if definition.kind == DefinitionKind::ForeignKey && needs(index, &|needed| !creates[needed]) => {
-            Phase::Filled
-        }
-        definition if definition.kind == DefinitionKind::ForeignKey => Phase::Link,
-        definition if definition.kind == DefinitionKind::RowSecurity => Phase::Filled,
+        DefinitionKind::Schema | DefinitionKind::RowSecurity => Phase::Filled,
+        kind if kind <= DefinitionKind::Check || kind == DefinitionKind::Setting => Phase::Start,
+        kind if kind.is_index() && !calls(index) => Phase::Seal,
+        DefinitionKind::ForeignKey if needs(index, &|needed| !creates[needed]) => Phase::Filled,
+        DefinitionKind::ForeignKey => Phase::Link,
         _ => Phase::Commit,
     };
-    let mut is_in_start: Vec<bool> = (0..creates.len())
-        .map(|index| {
-            creates[index]
-                && definitions[index].kind != DefinitionKind::Setting
-                && earliest_phase(index) == Phase::Start
-        })
-        .collect();
+    let can_start =
+        |index: usize| definitions[index].kind != DefinitionKind::Setting && earliest_phase(index) == Phase::Start;
+    let mut is_in_start: Vec<bool> = (0..creates.len()).map(|index| creates[index] && can_start(index)).collect();
     definitions.mark_dependencies(&mut is_in_start, |index| creates[index]);
     let mut phases: Vec<Option<Phase>> = Vec::new();
     for (index, definition) in definitions.iter().enumerate() {
@@ -177,12 +161,21 @@ impl SchemaPlan {
         self.definitions.index_of(id).is_some_and(|index| self.phases[index].is_some())
     }
 
+    /// The definitions that the run creates.
+    pub fn created(&self) -> impl Iterator<Item = &Definition> {
+        self.definitions.iter().filter(|definition| self.creates(&definition.id))
+    }
+
     pub fn table(&self, load: usize) -> &Definition {
         &self.definitions[self.tables[load]]
     }
 
     pub fn is_new(&self, load: usize) -> bool {
         self.phases[self.tables[load]].is_some()
+    }
+
+    pub fn new_loads(&self) -> impl Iterator<Item = usize> {
+        (0..self.tables.len()).filter(|&load| self.is_new(load))
     }
 
     /// The load that a table, or a part of a table such as an index, belongs to.
@@ -203,11 +196,8 @@ impl SchemaPlan {
 
     /// A search path prefix that lets function bodies find the objects that are still staged.
     pub fn search_path(&self) -> String {
-        self.staging_schemas
-            .iter()
-            .flat_map(|(staging, target_schema)| [staging, target_schema])
-            .map(|name| literal(name) + ", ")
-            .collect()
+        let schemas = self.staging_schemas.iter().flat_map(|(staging, target_schema)| [staging, target_schema]);
+        schemas.map(|name| literal(name) + ", ").collect()
     }
 
     /// The statements that create a definition in the staging schemas.
@@ -229,12 +219,8 @@ impl SchemaPlan {
         let mut statements: Vec<String> =
             statements.iter().map(|sql| self.staged.rewrite(Some(definition), sql)).collect();
         if let Some((position, name)) = definition.position.zip(self.staged.name_of(&definition.id)) {
-            statements.push(format!(
-                "SELECT setval({}, {}, {})",
-                literal(&quoted(name)),
-                position.value,
-                position.is_used
-            ));
+            let name = literal(&quoted(name));
+            statements.push(format!("SELECT setval({name}, {}, {})", position.value, position.is_used));
         }
         statements
     }
@@ -256,9 +242,8 @@ impl SchemaPlan {
         let name =
             |relation: &Definition| quoted(&(relation.schema.clone().unwrap_or_default(), relation.name.clone()));
         let Some(shape) = &definition.shape else {
-            let columns: Vec<String> =
-                table.columns.iter().map(|column| ddl::portable_column(column, &self.gaps)).collect();
-            return format!("CREATE TABLE {} ({})", name(definition), columns.join(", "));
+            let columns = table.columns.iter().map(|column| ddl::portable_column(column, &self.gaps)).joined(", ");
+            return format!("CREATE TABLE {} ({columns})", name(definition));
         };
         let parents = self.parents(definition, true);
         let parent_column = |name: &str| {
@@ -269,12 +254,12 @@ impl SchemaPlan {
             let matches_parent = parent_column(&member.name).is_some_and(|other| other.nullable == column.nullable);
             (!(member.is_inherited && matches_parent)).then(|| ddl::native_column(column, member, &self.gaps))
         });
-        let inherits = parents.iter().map(|parent| name(parent)).collect::<Vec<_>>().join(", ");
+        let inherits = parents.iter().map(|parent| name(parent)).joined(", ");
         format!(
             "CREATE {}TABLE {} ({}){}{}",
             if shape.is_unlogged { "UNLOGGED " } else { "" },
             name(definition),
-            columns.collect::<Vec<_>>().join(", "),
+            columns.joined(", "),
             if inherits.is_empty() { inherits } else { format!(" INHERITS ({inherits})") },
             shape.tail
         )
@@ -283,19 +268,15 @@ impl SchemaPlan {
     /// The statement that creates the inbox for an existing table.
     pub fn create_inbox(&self, load: usize) -> String {
         let columns = self.work.loads[load].table.columns.iter().filter_map(|column| {
-            let sql = ddl::column_with_type(
-                self.staged_column_name(load, column),
-                &ddl::column_type(column),
-                column,
-                &self.gaps,
-            );
+            let name = self.staged_column_name(load, column);
+            let sql = ddl::column_with_type(name, &ddl::column_type(column), column, &self.gaps);
             match ddl::expression(column) {
                 Some(_) if !self.can_generate(load, column) => None,
                 Some(expression) => Some(format!("{sql} GENERATED ALWAYS AS ({expression}) STORED")),
                 None => (!column.absent).then_some(sql),
             }
         });
-        let columns = self.staged.rewrite(Some(self.table(load)), &columns.collect::<Vec<_>>().join(", "));
+        let columns = self.staged.rewrite(Some(self.table(load)), &columns.joined(", "));
         let name = quote(&self.staged_table(load).1);
         format!("CREATE UNLOGGED TABLE {STAGING}.{name} ({columns}) WITH (autovacuum_enabled = false)")
     }
@@ -303,7 +284,7 @@ impl SchemaPlan {
     /// Whether the inbox has all the inputs of a generated column, and so can compute it.
     pub fn can_generate(&self, load: usize, column: &veilflow_connectors::Column) -> bool {
         let table = &self.work.loads[load].table;
-        let has_values = |name: &String| table.column_index(name).is_some_and(|index| !table.columns[index].absent);
+        let has_values = |name: &String| table.column(name).is_some_and(|column| !column.absent);
         ddl::expression(column).is_some() && column.generated_from.iter().flatten().all(has_values)
     }
 }

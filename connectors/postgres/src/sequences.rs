@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
-use veilflow_connectors::sql::{literal, quote};
+use veilflow_connectors::sql::{Joined, literal, quote};
 use veilflow_connectors::{DefinitionKind, Diagnostic, Result};
 
 use crate::connect::Session;
@@ -47,37 +47,29 @@ fn requests(load_plan: &PostgresLoadPlan, is_resumed: bool) -> Vec<SequenceReque
         for column in
             table.unwrap_or(&load.table).columns.iter().filter(|column| column.counts_up && column.ty.is_exact_number())
         {
-            let last = load
-                .table
-                .column_index(&column.name)
-                .and_then(|position| load.table.columns[position].last_sequence_value);
+            let last = load.table.column(&column.name).and_then(|column| column.last_sequence_value);
             let is_already_set =
                 schema_plan.table(index).shape.is_some() && last.is_some() && !column.is_masked && !is_resumed;
             if table.is_some() || !is_already_set {
                 let relation = qualified(&load.table.name);
-                let may_restart = table.is_some() && !schema_plan.work.options.mode.adds();
-                requests.push(SequenceRequest {
-                    relation,
-                    column: Some(column.name.clone()),
-                    last,
-                    may_restart: may_restart && last.is_some(),
-                });
+                let may_restart = table.is_some() && !schema_plan.work.options.mode.adds() && last.is_some();
+                requests.push(SequenceRequest { relation, column: Some(column.name.clone()), last, may_restart });
             }
         }
     }
-    let defaults = schema_plan.definitions.iter().filter(|definition| definition.kind == DefinitionKind::Default);
+    let defaults = schema_plan.definitions.of_kind(DefinitionKind::Default);
     let defaults = defaults.filter(|default| !default.statements.concat().contains(" SET DEFAULT nextval("));
     let in_expressions: HashSet<&String> = defaults.flat_map(|default| &default.needs).map(|need| &need.on).collect();
-    let standalone = schema_plan.definitions.iter().filter(|definition| {
-        definition.kind == DefinitionKind::Sequence
-            && (!definition.is_auxiliary || in_expressions.contains(&definition.id))
-    });
-    requests.extend(standalone.filter(|sequence| is_resumed || !schema_plan.creates(&sequence.id)).filter_map(
-        |sequence| {
-            let relation = quoted(schema_plan.published.name_of(&sequence.id)?);
-            Some(SequenceRequest { relation, column: None, last: Some(sequence.position?.last()), may_restart: false })
-        },
-    ));
+    for sequence in schema_plan.definitions.of_kind(DefinitionKind::Sequence) {
+        let is_standalone = !sequence.is_auxiliary || in_expressions.contains(&sequence.id);
+        if is_standalone
+            && (is_resumed || !schema_plan.creates(&sequence.id))
+            && let Some((name, position)) = schema_plan.published.name_of(&sequence.id).zip(sequence.position)
+        {
+            let last = Some(position.last());
+            requests.push(SequenceRequest { relation: quoted(name), column: None, last, may_restart: false });
+        }
+    }
     requests
 }
 
@@ -87,11 +79,8 @@ pub async fn advance(session: &Session, load_plan: &PostgresLoadPlan, is_resumed
         return Ok(Vec::new());
     }
     let row = |(request, request_index): (&SequenceRequest, usize)| {
-        format!(
-            "({request_index}, to_regclass({}), {}::name)",
-            literal(&request.relation),
-            request.column.as_deref().map_or("NULL".into(), literal)
-        )
+        let column = request.column.as_deref().map_or("NULL".into(), literal);
+        format!("({request_index}, to_regclass({}), {column}::name)", literal(&request.relation))
     };
     let query = format!(
         "SELECT to_json(array(
@@ -108,7 +97,7 @@ pub async fn advance(session: &Session, load_plan: &PostgresLoadPlan, is_resumed
                 UNION SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
                       WHERE adrelid = relation AND adnum = attnum) used(oid)
             JOIN pg_sequence ON seqrelid = used.oid ORDER BY place))",
-        requests.iter().zip(0..).map(row).collect::<Vec<_>>().join(", ")
+        requests.iter().zip(0..).map(row).joined(", ")
     );
     let mut steps = Vec::new();
     let mut warnings = Vec::new();

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::OnceCell;
 use tokio_util::task::AbortOnDropHandle;
 use veilflow_connectors::rows::{integer_key, select_from_query, side_effects_error};
-use veilflow_connectors::sql::{literal, quote};
+use veilflow_connectors::sql::{Joined, literal, quote};
 use veilflow_connectors::{
     Batches, Budget, Catalog, Chunk, ChunkRange, Column, Comparison, Definitions, Error, Grammar, LargeObjects, Outage,
     QueryRunner, ReplicaSource, Result, RowFinder, RowSet, Scan, Source, SourceCapabilities, Table, TableName, Type,
@@ -98,11 +98,8 @@ impl PostgresSource {
         for native in natives.filter(|native| native.type_name.starts_with("money")) {
             native.money_digits = Some(snapshot_session.info.money_digits).filter(|digits| *digits != 2);
         }
-        let to_entry = |relation: catalog::Relation| {
-            (
-                relation.name,
-                SourceTable { oid: relation.oid, is_partitioned: relation.kind == 'p', storage: OnceCell::new() },
-            )
+        let to_entry = |catalog::Relation { name, oid, kind, .. }| {
+            (name, SourceTable { oid, is_partitioned: kind == 'p', storage: OnceCell::new() })
         };
         Ok(Self {
             query_pool: Arc::new(reader_pool.sibling()),
@@ -140,14 +137,9 @@ impl PostgresSource {
         }
         let session = server.acquire(&format!("{}; {setup}; {SAVEPOINT_BEFORE_LOCKS}", self.join_snapshot)).await?;
         let restore_timeout = if self.max_lock_wait().is_zero() { "" } else { "SET LOCAL lock_timeout = '60s'" };
-        let names = || tables.iter().map(|table| table.name.to_string()).collect::<Vec<_>>().join(" or ");
-        match query_with_lock_retry(
-            &session,
-            &format!("{}; {restore_timeout}", locks::lock_and_check_unaltered(tables)),
-            self.max_lock_wait(),
-        )
-        .await
-        {
+        let names = || tables.iter().map(|table| &table.name).joined(" or ");
+        let lock = format!("{}; {restore_timeout}", locks::lock_and_check_unaltered(tables));
+        match query_with_lock_retry(&session, &lock, self.max_lock_wait()).await {
             Ok(Some(true)) => Ok(session),
             Ok(_) => Err(Error::altered_during_run().within(names())),
             Err(error) => Err(error.within(names())),
@@ -162,12 +154,8 @@ impl PostgresSource {
     /// A session in which a user's SQL behaves as it would in `psql`.
     async fn client_session(&self, tables: &[&Table]) -> Result<Session> {
         self.reader_pool.close_idle();
-        self.join(
-            &self.query_pool,
-            &format!("{RESET_TO_CLIENT_DEFAULTS}; {QUERY_SETUP}; {ADD_EXTENSION_SCHEMAS}"),
-            tables,
-        )
-        .await
+        let setup = format!("{RESET_TO_CLIENT_DEFAULTS}; {QUERY_SETUP}; {ADD_EXTENSION_SCHEMAS}");
+        self.join(&self.query_pool, &setup, tables).await
     }
 
     async fn storage(&self, table: &Table) -> Result<&Arc<TableStorage>> {
@@ -393,7 +381,7 @@ impl Source for PostgresSource {
                 ValueForm::Verbatim => quote(&column.name),
             }
         });
-        let list = columns.collect::<Vec<_>>().join(", ");
+        let list = columns.joined(", ");
         let storage = self.storage(&scan.table).await?;
         let pages = pages(&chunk.part);
         let session = self.reader(&[&scan.table]).await?;

@@ -12,12 +12,12 @@ use veilflow_connectors::{
 };
 
 use crate::bookkeeping::{self, Journal, Leftovers};
-use crate::connect::{Server, Session};
-use crate::create::{self, ADD_EXTENSION_SCHEMAS, Steps};
+use crate::connect::{Server, Session, Steps, steps_for};
+use crate::create::{self, ADD_EXTENSION_SCHEMAS, ForeignKeySteps};
 use crate::load_plan::PostgresLoadPlan;
 use crate::schema_plan::Phase;
 use crate::writer::{ChunkWriter, TableWriter, table_writers};
-use crate::{large_objects, orphans, publish, transfer};
+use crate::{large_objects, number_array, orphans, publish, transfer};
 
 /// Below this many rows, building an index or checking a key takes less time than passing the work to another session.
 const MIN_ROWS_FOR_PARALLEL: u64 = 20_000;
@@ -57,10 +57,9 @@ impl PostgresStaging {
         let schema_plan = &load_plan.schema_plan;
         let mut seals: Vec<(Vec<usize>, AtomicU64)> = schema_plan.tables.iter().map(|_| Default::default()).collect();
         for index in (0..schema_plan.phases.len()).filter(|&index| schema_plan.phases[index] == Some(Phase::Seal)) {
-            schema_plan
-                .load_of(&schema_plan.definitions[index].id)
-                .into_iter()
-                .for_each(|load| seals[load].0.push(index));
+            if let Some(load) = schema_plan.load_of(&schema_plan.definitions[index].id) {
+                seals[load].0.push(index);
+            }
         }
         let mut staging = Self {
             journal: Journal::new(&control),
@@ -163,14 +162,11 @@ impl PostgresStaging {
 
     /// One transaction that creates these definitions and records them in the journal.
     fn journalled(&self, definitions: &[&Definition]) -> Steps {
-        let steps = create::steps(&self.load_plan.schema_plan, definitions.iter().copied());
-        let [begin, record, commit] = [
-            "BEGIN".into(),
-            self.journal.record_steps(definitions.iter().map(|definition| &definition.id)),
-            "COMMIT".into(),
-        ]
-        .map(|sql| ("keep the journal".to_owned(), sql));
-        [vec![begin], steps, vec![record, commit]].concat()
+        let steps = definitions.iter().flat_map(|definition| create::steps(&self.load_plan.schema_plan, definition));
+        let record = self.journal.record_steps(definitions.iter().map(|definition| &definition.id));
+        let begin = steps_for("keep the journal", ["BEGIN".into()]);
+        let end = steps_for("keep the journal", [record, "COMMIT".into()]);
+        [begin, steps.collect(), end].concat()
     }
 }
 
@@ -192,11 +188,8 @@ impl Staging for PostgresStaging {
 
     async fn write_chunk(&self, load: usize, chunk: usize, mark: &str, batches: Batches) -> Result<Receipt> {
         let session = self.worker().await?;
-        let chunk_place = ChunkId { load, chunk };
-        let rows = self
-            .chunk_writer(load)
-            .write(&session, &self.load_plan.schema_plan.staged, chunk_place, mark, batches)
-            .await?;
+        let staged = &self.load_plan.schema_plan.staged;
+        let rows = self.chunk_writer(load).write(&session, staged, ChunkId { load, chunk }, mark, batches).await?;
         self.server.release(session);
         self.seals[load].1.fetch_add(rows, Ordering::Relaxed);
         Ok(Receipt::of(rows))
@@ -241,14 +234,11 @@ impl Staging for PostgresStaging {
     async fn link(&self, source: &dyn Source, receipts: &[Vec<Receipt>]) -> Result<Vec<Diagnostic>> {
         let schema_plan = &self.load_plan.schema_plan;
         let is_large = |load: usize| total_rows(&receipts[load]) >= MIN_ROWS_FOR_PARALLEL;
-        let foreign_keys = create::link(&self.control, schema_plan, &is_large).await?;
-        let mut warnings = foreign_keys.warnings;
-        let sessions = if foreign_keys.additions.len() > MAX_SERIAL_TABLES { self.workers } else { 1 };
-        let additions = foreign_keys
-            .additions
-            .chunks(foreign_keys.additions.len().div_ceil(sessions).max(1))
-            .map(<[Steps]>::concat);
-        for step_lists in [additions.collect(), foreign_keys.validations.into_values().collect()] {
+        let ForeignKeySteps { mut warnings, additions, validations } =
+            create::link(&self.control, schema_plan, &is_large).await?;
+        let sessions = if additions.len() > MAX_SERIAL_TABLES { self.workers } else { 1 };
+        let additions = additions.chunks(additions.len().div_ceil(sessions).max(1)).map(<[Steps]>::concat);
+        for step_lists in [additions.collect(), validations.into_values().collect()] {
             for (purpose, error) in self.collect_failures(step_lists).await? {
                 let key = schema_plan.in_phase(Phase::Link).find(|key| purpose == format!("create the {key}"));
                 let Some(key) = key else { return Err(error) };
@@ -276,12 +266,10 @@ impl Staging for PostgresStaging {
 
     async fn abort(&self, keeps_chunks: bool) -> Result<()> {
         // The server continues a statement, and keeps its locks, after the client has disconnected.
-        let worker_pids: Vec<String> =
-            self.worker_pids.lock().unwrap_or_else(PoisonError::into_inner).iter().map(i32::to_string).collect();
+        let worker_pids = number_array(self.worker_pids.lock().unwrap_or_else(PoisonError::into_inner).iter());
         let terminate_workers = format!(
             "ROLLBACK; SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-             WHERE pid = ANY ('{{{}}}'::int[]) AND usename = session_user AND datname = current_database()",
-            worker_pids.join(",")
+             WHERE pid = ANY ({worker_pids}::int[]) AND usename = session_user AND datname = current_database()"
         );
         self.server.close_idle();
         let replacement;

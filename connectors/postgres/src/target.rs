@@ -43,14 +43,13 @@ impl PostgresTarget {
     }
 
     async fn stage(&self, work: &Arc<TargetWork>) -> Result<PostgresStaging> {
-        let leftovers = bookkeeping::Leftovers::find(&self.session).await?;
-        let mut resumed = None;
-        if let Some(leftovers) = leftovers {
-            resumed = leftovers.resume_or_clear(&self.session, work).await?;
-        }
+        let mut resumed = match bookkeeping::Leftovers::find(&self.session).await? {
+            Some(leftovers) => leftovers.resume_or_clear(&self.session, work).await?,
+            None => None,
+        };
         let mut load_plan = self.fresh_load_plan(work).await?;
-        if let Some(earlier) = resumed.take_if(|earlier| !earlier.has_same_layout(&load_plan)) {
-            earlier.clear(&self.session).await?;
+        if resumed.take_if(|earlier| !earlier.has_same_layout(&load_plan)).is_some() {
+            bookkeeping::clear(&self.session).await?;
             load_plan = self.fresh_load_plan(work).await?;
         }
         PostgresStaging::open(self.server.clone(), self.session.clone(), load_plan, resumed, self.budget.workers())

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 use veilflow_connectors::load::{TableState, decide};
-use veilflow_connectors::sql::{literal, quote};
+use veilflow_connectors::sql::{Joined, literal, quote};
 use veilflow_connectors::{
     Column, Definition, DefinitionKind, Diagnostic, Load, Mode, Precondition, Requirement, Result, Table, TableName,
     TargetCheck, Type,
@@ -15,7 +15,7 @@ use crate::catalog::{self, Relation};
 use crate::connect::Session;
 use crate::names::{canonical, quoted};
 use crate::schema_plan::SchemaPlan;
-use crate::{bookkeeping, qualified, schema_of};
+use crate::{bookkeeping, number_array, qualified, schema_of};
 
 /// Referenced keys beyond this limit are checked only in the commit, not before the run.
 const MAX_KEYS_TO_PRECHECK: usize = 100_000;
@@ -29,7 +29,7 @@ pub struct TableProperties {
     /// Whether row security applies to this role.
     #[serde(rename = "is_forced")]
     has_row_security: bool,
-    pub rights: Vec<String>,
+    rights: Vec<String>,
     pub bytes: u64,
     /// An estimate.
     pub rows: u64,
@@ -84,6 +84,14 @@ impl ExistingTable {
     pub fn rows(&self) -> String {
         format!("{}{}", if self.relation.kind == 'p' { "" } else { "ONLY " }, qualified(&self.table.name))
     }
+
+    pub fn has_right(&self, right: &str) -> bool {
+        self.properties.rights.iter().any(|granted| granted == right)
+    }
+
+    pub fn ignores_case(&self, column: &str) -> bool {
+        self.table.column(column).is_some_and(|column| column.ignores_case)
+    }
 }
 
 /// A subquery that returns the schema and the name of each table.
@@ -110,8 +118,8 @@ impl TargetState {
         let tables = relations.into_iter().filter(|relation| matches!(relation.kind, 'r' | 'p'));
         let mut relations: HashMap<TableName, Relation> =
             tables.map(|relation| (relation.name.clone(), relation)).collect();
-        let oids: Vec<String> = relations.values().map(|relation| relation.oid.to_string()).collect();
-        let query = include_str!("target_state.sql").replace("$TABLES", &format!("'{{{}}}'", oids.join(",")));
+        let oids = number_array(relations.values().map(|relation| relation.oid));
+        let query = include_str!("target_state.sql").replace("$TABLES", &oids);
         let StateResponse { tables, keys } = session.json(&query).await?;
         let mut properties_by_oid = tables.unwrap_or_default();
         let mut target_state = Self { tables: Vec::new(), keys };
@@ -119,17 +127,11 @@ impl TargetState {
         let may_break_constraints: HashSet<usize> =
             unchecked.filter_map(|definition| schema_plan.load_of(&definition.id)).collect();
         let mut parts: HashMap<&String, Vec<&Definition>> = HashMap::new();
-        for part in schema_plan.definitions.iter().filter(|definition| {
-            definition.kind.constrains()
-                || matches!(
-                    definition.kind,
-                    DefinitionKind::Partition
-                        | DefinitionKind::Index
-                        | DefinitionKind::Trigger
-                        | DefinitionKind::Rule
-                        | DefinitionKind::Policy
-                )
-        }) {
+        let is_listed_part = |kind: DefinitionKind| {
+            use DefinitionKind::*;
+            kind.constrains() || matches!(kind, Partition | Index | Trigger | Rule | Policy)
+        };
+        for part in schema_plan.definitions.iter().filter(|definition| is_listed_part(definition.kind)) {
             part.owner.iter().for_each(|owner| parts.entry(owner).or_default().push(part));
         }
         for load in existing_loads {
@@ -183,13 +185,13 @@ impl TargetState {
     pub async fn have_rows(&self, session: &Session) -> Result<Vec<bool>> {
         let mut has_rows = Vec::new();
         for batch in self.tables.chunks(200) {
-            let test = |existing: &ExistingTable| match existing.properties.rights.iter().any(|right| right == "SELECT")
+            let test = |existing: &ExistingTable| match existing.has_right("SELECT")
                 && !existing.properties.has_row_security
             {
                 true => format!("EXISTS (SELECT FROM {})", existing.rows()),
                 false => (existing.properties.bytes > 0).to_string(),
             };
-            let tests = batch.iter().map(test).collect::<Vec<_>>().join(", ");
+            let tests = batch.iter().map(test).joined(", ");
             has_rows.extend(session.json::<Vec<bool>>(&format!("SELECT to_json(ARRAY[{tests}])")).await?);
         }
         Ok(has_rows)
@@ -232,8 +234,7 @@ impl ExistingTable {
             Mode::Merge => &["SELECT", "INSERT", "UPDATE"],
             Mode::Update => &["SELECT", "UPDATE"],
         };
-        let missing: Vec<&str> =
-            needed.iter().copied().filter(|right| properties.rights.iter().all(|granted| granted != right)).collect();
+        let missing: Vec<&str> = needed.iter().copied().filter(|right| !self.has_right(right)).collect();
         if !missing.is_empty() {
             let message = format!("this role lacks {} on the target's table {name}", missing.join(" and "));
             return Some(Diagnostic::error(message, "grant the role those privileges, and USAGE on the schema"));
@@ -254,21 +255,15 @@ impl ExistingTable {
         let is_like_source =
             source_table.shape.is_some() && source_table.name == name.name && !schema_plan.work.options.mode.adds();
         let lacking = parts.iter().filter(|part| is_like_source && !self.properties.parts.contains(&part.name));
-        let lacking = lacking.map(|part| part.to_string()).reduce(|all, one| format!("{all}, {one}")).map(|all| {
-            Diagnostic::warning(
-                format!("the target's table {name} stays as it is, without the source's {all}"),
-                "add them there, or drop the table",
-            )
+        let lacking = lacking.joined(", ");
+        let lacking = (!lacking.is_empty()).then(|| {
+            let message = format!("the target's table {name} stays as it is, without the source's {lacking}");
+            Diagnostic::warning(message, "add them there, or drop the table")
         });
         let is_refreshed = |view: &String| {
-            let mut views =
-                schema_plan.definitions.iter().filter(|definition| definition.kind == DefinitionKind::MaterializedView);
-            views.any(|definition| {
-                schema_plan
-                    .published
-                    .name_of(&definition.id)
-                    .is_some_and(|place| canonical(&quoted(place)) == canonical(view))
-            })
+            let views = schema_plan.definitions.of_kind(DefinitionKind::MaterializedView);
+            let mut names = views.filter_map(|definition| schema_plan.published.name_of(&definition.id));
+            names.any(|name| canonical(&quoted(name)) == canonical(view))
         };
         let stale = self.properties.materialized_views.iter().filter(|view| !is_refreshed(view)).map(|view| {
             let message = format!("the target's materialized view {view} keeps the earlier rows of {name}");
@@ -294,7 +289,7 @@ async fn check_outside_key(
     );
     let help = "add that table to the flow, empty it, or use mode `merge`";
     let columns: Option<Vec<usize>> = key.parent_columns.iter().map(|name| load.position(name)).collect();
-    let Some(columns) = columns.filter(|_| existing.properties.rights.iter().any(|right| right == "UPDATE")) else {
+    let Some(columns) = columns.filter(|_| existing.has_right("UPDATE")) else {
         let message =
             format!("{subject}, which `replace` can keep only if that key is copied and this role may UPDATE");
         verdict.diagnostics.push(Diagnostic::error(message, help));
@@ -302,19 +297,14 @@ async fn check_outside_key(
     };
     // Only these types are certain to have one text form for each value, in both the target and the source.
     let has_one_text_form = |table: &Table, name: &String| {
-        let column = table.column_index(name).map(|index| &table.columns[index]);
-        column.is_some_and(|column| {
+        table.column(name).is_some_and(|column| {
             matches!(column.ty, Type::Integer { .. } | Type::Uuid | Type::Text { padded: false, .. })
                 && !column.ignores_case
         })
     };
-    if key.may_read_child
-        && key
-            .parent_columns
-            .iter()
-            .all(|name| has_one_text_form(&existing.table, name) && has_one_text_form(&load.table, name))
-    {
-        let list = |suffix: &str| key.columns.iter().map(|name| quote(name) + suffix).collect::<Vec<_>>().join(", ");
+    let is_comparable = |name| has_one_text_form(&existing.table, name) && has_one_text_form(&load.table, name);
+    if key.may_read_child && key.parent_columns.iter().all(is_comparable) {
+        let list = |suffix: &str| key.columns.iter().map(|name| quote(name) + suffix).joined(", ");
         let query = format!(
             "SELECT to_json(array(SELECT DISTINCT jsonb_build_array({}) FROM {} \
              WHERE num_nulls({}) = 0 LIMIT {MAX_KEYS_TO_PRECHECK}))",

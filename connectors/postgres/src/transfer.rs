@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use futures::{SinkExt, TryStreamExt};
-use veilflow_connectors::sql::{name_list, quote};
+use veilflow_connectors::sql::{Joined, name_list, quote};
 use veilflow_connectors::work::duplicate_key_error;
 use veilflow_connectors::{Column, Error, Result, Type};
 
@@ -32,17 +32,11 @@ pub enum Operation {
 /// In these statements the table is `t`, and the inbox `i`.
 pub struct Transfer<'a> {
     existing: &'a ExistingTable,
+    /// The FROM item for the table.
+    table: String,
     inbox: String,
     /// Empty if rows are not matched.
     key: Vec<String>,
-}
-
-fn join_sql<'a>(
-    assignments: impl Iterator<Item = &'a Assignment>,
-    item: impl Fn(&Assignment) -> String,
-    separator: &str,
-) -> String {
-    assignments.map(item).collect::<Vec<_>>().join(separator)
 }
 
 impl<'a> Transfer<'a> {
@@ -52,6 +46,7 @@ impl<'a> Transfer<'a> {
         });
         Self {
             existing,
+            table: existing.rows(),
             inbox: quoted(&schema_plan.staged_table(existing.load)),
             key: key.filter(|_| matches_rows).unwrap_or_default(),
         }
@@ -66,26 +61,22 @@ impl<'a> Transfer<'a> {
         if self.key.is_empty() {
             "false".into()
         } else {
-            join_sql(keys, |column| format!("t.{} = {}", quote(&column.name), column.value), " AND ")
+            keys.map(|column| format!("t.{} = {}", quote(&column.name), column.value)).joined(" AND ")
         }
     }
 
     fn row_exists(&self) -> String {
-        format!("EXISTS (SELECT FROM {} t WHERE {})", self.existing.rows(), self.same_key())
+        format!("EXISTS (SELECT FROM {} t WHERE {})", self.table, self.same_key())
     }
 
     /// The assignments of an update, and a test of whether they change anything. `None` if there are none.
     fn changes(&self, value: impl Fn(&Assignment) -> String) -> Option<(String, String)> {
         // Equal keys may still differ in case, as in citext.
-        let ignores_case = |name: &String| {
-            self.existing.table.column_index(name).is_some_and(|index| self.existing.table.columns[index].ignores_case)
-        };
-        let changed = || {
-            self.existing.assignments.iter().filter(|column| !self.is_key(&column.name) || ignores_case(&column.name))
-        };
-        let old = join_sql(changed(), |column| format!("t.{}", quote(&column.name)), ", ");
-        let new = join_sql(changed(), &value, ", ");
-        let sets = join_sql(changed(), |column| format!("{} = {}", quote(&column.name), value(column)), ", ");
+        let may_change = |column: &&Assignment| !self.is_key(&column.name) || self.existing.ignores_case(&column.name);
+        let changed = || self.existing.assignments.iter().filter(may_change);
+        let old = changed().map(|column| format!("t.{}", quote(&column.name))).joined(", ");
+        let new = changed().map(&value).joined(", ");
+        let sets = changed().map(|column| format!("{} = {}", quote(&column.name), value(column))).joined(", ");
         (!sets.is_empty()).then(|| (sets, format!("record_image_ne(ROW({old}), ROW({new}))")))
     }
 
@@ -93,21 +84,13 @@ impl<'a> Transfer<'a> {
     pub fn unchanged_values(&self, column: &str) -> Option<String> {
         let new = &self.existing.assignments.iter().find(|assignment| assignment.name == column)?.value;
         let name = quote(column);
-        Some(format!(
-            "SELECT t.{name}::oid FROM {} t JOIN {} i ON {} AND t.{name} = {new}",
-            self.existing.rows(),
-            self.inbox,
-            self.same_key()
-        ))
+        let Self { table, inbox, .. } = self;
+        Some(format!("SELECT t.{name}::oid FROM {table} t JOIN {inbox} i ON {} AND t.{name} = {new}", self.same_key()))
     }
 
     pub fn delete_missing(&self) -> String {
-        format!(
-            "DELETE FROM {} t WHERE NOT EXISTS (SELECT FROM {} i WHERE {})",
-            self.existing.rows(),
-            self.inbox,
-            self.same_key()
-        )
+        let Self { table, inbox, .. } = self;
+        format!("DELETE FROM {table} t WHERE NOT EXISTS (SELECT FROM {inbox} i WHERE {})", self.same_key())
     }
 
     /// With `resets`, the columns that get no values go back to their defaults.
@@ -117,23 +100,15 @@ impl<'a> Transfer<'a> {
                 && column.generated_from.is_none()
                 && self.existing.assignments.iter().all(|assignment| assignment.name != column.name)
         };
-        let resets: Vec<String> = self
-            .existing
-            .table
-            .columns
-            .iter()
-            .filter(is_reset)
-            .map(|column| format!("{} = DEFAULT", quote(&column.name)))
-            .collect();
+        let reset_columns = self.existing.table.columns.iter().filter(is_reset);
+        let resets: Vec<String> = reset_columns.map(|column| format!("{} = DEFAULT", quote(&column.name))).collect();
         let (sets, differs) = match self.changes(|column| column.value.clone()) {
             changes if resets.is_empty() => changes?,
-            changes => {
-                (changes.map(|(sets, _)| sets).into_iter().chain(resets).collect::<Vec<_>>().join(", "), "true".into())
-            }
+            changes => (changes.map(|(sets, _)| sets).into_iter().chain(resets).joined(", "), "true".into()),
         };
         Some(format!(
             "UPDATE {} t SET {sets} FROM {} i WHERE {} AND {differs}",
-            self.existing.rows(),
+            self.table,
             self.inbox,
             self.same_key()
         ))
@@ -143,7 +118,7 @@ impl<'a> Transfer<'a> {
         let assignments = || self.existing.assignments.iter();
         let name = qualified(&self.existing.table.name);
         let names = name_list(assignments().map(|column| &column.name));
-        let values = join_sql(assignments(), |column| column.value.clone(), ", ");
+        let values = assignments().map(|column| &column.value).joined(", ");
         format!("INSERT INTO {name} AS t ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {} i", self.inbox)
     }
 
@@ -157,18 +132,13 @@ impl<'a> Transfer<'a> {
 
     /// A single-pass merge, if the table has a suitable unique index.
     pub fn upsert(&self) -> Option<String> {
-        self.existing
-            .table
-            .keys()
-            .find(|key| !key.indirect && key.columns == self.key && self.existing.properties.supports_upsert)?;
+        let ExistingTable { table, properties, .. } = self.existing;
+        table.keys().find(|key| !key.indirect && key.columns == self.key && properties.supports_upsert)?;
         let changes = self.changes(|column| format!("excluded.{}", quote(&column.name)));
         let action = changes.map_or("NOTHING".into(), |(sets, differs)| format!("UPDATE SET {sets} WHERE {differs}"));
+        let key = name_list(&self.key);
         // An updated row is locked first, and so has an `xmax`.
-        let upsert = format!(
-            "{} ON CONFLICT ({}) DO {action} RETURNING xmax = 0 AS is_new",
-            self.insert_all(),
-            name_list(&self.key)
-        );
+        let upsert = format!("{} ON CONFLICT ({key}) DO {action} RETURNING xmax = 0 AS is_new", self.insert_all());
         Some(format!("WITH done AS ({upsert}) SELECT to_json(count(*)) FROM done WHERE is_new"))
     }
 
@@ -188,7 +158,7 @@ impl<'a> Transfer<'a> {
             return Ok(None);
         }
         let names = name_list(existing.assignments.iter().map(|column| &column.name));
-        let values = join_sql(existing.assignments.iter(), |column| column.value.clone(), ", ");
+        let values = existing.assignments.iter().map(|column| &column.value).joined(", ");
         let read = format!("COPY (SELECT {values} FROM {} i) TO STDOUT (FORMAT binary)", self.inbox);
         let write = format!("COPY {} ({names}) FROM STDIN (FORMAT binary, FREEZE)", qualified(&existing.table.name));
         let mut rows = pin!(reader.copy_out(&read).await.map_err(describe)?);
@@ -214,10 +184,9 @@ pub async fn check_inbox(
 ) -> Result<()> {
     let load = &schema_plan.work.loads[existing.load];
     let inbox = quoted(&schema_plan.staged_table(existing.load));
-    for (name, test) in
-        existing.assignments.iter().filter_map(|column| Some((&column.name, column.is_changed.as_ref()?)))
-    {
-        let label = existing.table.name.label(name);
+    for column in &existing.assignments {
+        let Some(test) = &column.is_changed else { continue };
+        let label = existing.table.name.label(&column.name);
         let changed = session.execute_on_values(&format!("SELECT FROM {inbox} i WHERE {test} LIMIT 1")).await;
         if changed.map_err(|error| error.within(&label))? > 0 {
             return Err(Error::new(format!("the target's column {label} would cut or round a value"), "widen it"));
@@ -229,13 +198,11 @@ pub async fn check_inbox(
             .filter(|column| key.contains(&column.name))
             .map(|column| schema_plan.staged_column_name(existing.load, column)),
     );
-    let ignores_case = |name: &String| {
-        existing.table.column_index(name).is_some_and(|index| existing.table.columns[index].ignores_case)
+    let compared = |column: &Assignment| match existing.ignores_case(&column.name) {
+        true => format!("lower({}::text)", column.value),
+        false => column.value.clone(),
     };
-    let compared = |column: &Assignment| {
-        if ignores_case(&column.name) { format!("lower({}::text)", column.value) } else { column.value.clone() }
-    };
-    let compared = join_sql(existing.assignments.iter().filter(|column| key.contains(&column.name)), compared, ", ");
+    let compared = existing.assignments.iter().filter(|column| key.contains(&column.name)).map(compared).joined(", ");
     let duplicates_query = format!(
         "SELECT FROM {inbox} i WHERE num_nulls({key_columns}) = 0 GROUP BY {compared} HAVING count(*) > 1 LIMIT 1"
     );

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use veilflow_connectors::{Result, SemanticType, Type, Unit};
 
 use crate::connect::Session;
+use crate::number_array;
 
 /// Built-in types have OIDs below this, the same on every server.
 const FIRST_UNSTABLE_OID: u32 = 10_000;
@@ -43,8 +44,7 @@ pub struct Types(HashMap<u32, PgType>);
 
 impl Types {
     pub async fn load(session: &Session, oids: impl Iterator<Item = u32>) -> Result<Self> {
-        let oids: Vec<String> = oids.collect::<BTreeSet<_>>().iter().map(u32::to_string).collect();
-        let query = include_str!("types.sql").replace("$TYPES", &format!("'{{{}}}'", oids.join(",")));
+        let query = include_str!("types.sql").replace("$TYPES", &number_array(oids.collect::<BTreeSet<_>>()));
         let types: Vec<PgType> = session.json(&query).await?;
         Ok(Self(types.into_iter().map(|ty| (ty.oid, ty)).collect()))
     }

@@ -1,8 +1,9 @@
 //! Sends batches into a staged table, by binary COPY.
 
 use std::pin::pin;
+use std::sync::Arc;
 
-use arrow::array::{RecordBatch, StringArray};
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use bytes::Bytes;
 use futures::{SinkExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
@@ -164,12 +165,8 @@ impl TableWriter {
         let cast = list(&|name, ty| format!("{name}::{ty}"));
         session.run(&format!("CREATE {kind} TABLE {text_table} AS SELECT {as_text} FROM {name} WITH NO DATA")).await?;
         let rows = self.copy(session, &text_table, staged, batches).await?;
-        let moved = session
-            .execute_on_values(&format!(
-                "INSERT INTO {name} ({names}) OVERRIDING SYSTEM VALUE SELECT {cast} FROM {text_table}"
-            ))
-            .await;
-        moved.map_err(|error| error.within(&self.label))?;
+        let insert = format!("INSERT INTO {name} ({names}) OVERRIDING SYSTEM VALUE SELECT {cast} FROM {text_table}");
+        session.execute_on_values(&insert).await.map_err(|error| error.within(&self.label))?;
         session.run(&format!("DROP TABLE {text_table}")).await.map(|()| rows)
     }
 
@@ -180,10 +177,10 @@ impl TableWriter {
         );
         let mut buffer = COPY_HEADER.to_vec();
         while let Some(batch) = batches.try_next().await? {
-            let mut encoders = self.encoders(&batch, staged)?;
+            let encoders = self.encoders(&batch, staged)?;
             let mut row = 0;
             while row < batch.num_rows() {
-                row = self.encode(&mut encoders, row..batch.num_rows(), &mut buffer)?;
+                row = self.encode(&encoders, row..batch.num_rows(), &mut buffer)?;
                 if buffer.len() >= SEND_BUFFER_BYTES {
                     let full =
                         std::mem::replace(&mut buffer, Vec::with_capacity(SEND_BUFFER_BYTES + SEND_BUFFER_BYTES / 8));
@@ -197,25 +194,21 @@ impl TableWriter {
     }
 
     fn encoders(&self, batch: &RecordBatch, staged: &NameMap) -> Result<Vec<Encoder>> {
-        let columns = batch.columns().iter().zip(&self.columns).enumerate();
-        columns
-            .map(|(index, (values, column))| {
-                // A value that names a table or a type must use the staged name. It is stored as an OID, and so stays
-                // valid when the object is moved.
-                let names =
-                    column.cast.iter().any(|ty| names_an_object(ty)).then(|| texts(values, &Type::TEXT)).transpose()?;
-                let names = names.map(|values_as_text| {
-                    values_as_text.iter().map(|name| Some(staged.rewrite(None, name?))).collect::<StringArray>()
-                });
-                let values = names.map_or_else(|| values.clone(), |names| std::sync::Arc::new(names));
-                Encoder::new(&values, &column.ty, &column.wire)
-                    .map_err(|error| error.within(&self.columns[index].label))
-            })
-            .collect()
+        let encoder = |(values, column): (&ArrayRef, &CopyColumn)| {
+            let mut values = values.clone();
+            // A value that names a table or a type must use the staged name. It is stored as an OID, and so stays
+            // valid when the object is moved.
+            if column.cast.as_deref().is_some_and(names_an_object) {
+                let names = texts(&values, &Type::TEXT)?;
+                values = Arc::new(StringArray::from_iter(names.iter().map(|name| Some(staged.rewrite(None, name?)))));
+            }
+            Encoder::new(&values, &column.ty, &column.wire).map_err(|error| error.within(&column.label))
+        };
+        batch.columns().iter().zip(&self.columns).map(encoder).collect()
     }
 
     /// Encodes rows until the buffer is full, and returns the index of the next row.
-    fn encode(&self, encoders: &mut [Encoder], rows: std::ops::Range<usize>, buffer: &mut Vec<u8>) -> Result<usize> {
+    fn encode(&self, encoders: &[Encoder], rows: std::ops::Range<usize>, buffer: &mut Vec<u8>) -> Result<usize> {
         for row in rows.clone() {
             if buffer.len() >= SEND_BUFFER_BYTES {
                 return Ok(row);
