@@ -1,25 +1,10 @@
 //! Reads tables, columns and keys through SQLite's pragmas.
 
-use rusqlite::{Connection, Row};
+use rusqlite::{Connection, Result};
 use veilflow_connectors::sql::{parse_action, parse_default};
-use veilflow_connectors::{Catalog, Column, Diagnostic, ForeignKey, NativeColumn, Result, Table, TableName, UniqueKey};
+use veilflow_connectors::{Catalog, Column, Diagnostic, ForeignKey, NativeColumn, Table, TableName, UniqueKey};
 
-use crate::{SYSTEM, definitions, driver_error, syntax, types};
-
-fn query_rows<T>(
-    connection: &Connection,
-    sql: &str,
-    name: &str,
-    read: impl FnMut(&Row) -> rusqlite::Result<T>,
-) -> Result<Vec<T>> {
-    connection
-        .prepare_cached(sql)
-        .map_err(driver_error)?
-        .query_map([name], read)
-        .map_err(driver_error)?
-        .collect::<Result<_, _>>()
-        .map_err(driver_error)
-}
+use crate::{SYSTEM, definitions, driver_error, query_rows, syntax, types};
 
 pub fn read(connection: &Connection) -> Result<Catalog> {
     // Shadow tables hold the internal data of virtual tables, such as full-text indexes.
@@ -27,13 +12,12 @@ pub fn read(connection: &Connection) -> Result<Catalog> {
                 WHERE schema = ? AND type <> 'shadow' AND name NOT LIKE 'sqlite\\_%' ESCAPE '\\' \
                 AND name NOT LIKE '\\_veilflow%' ESCAPE '\\' ORDER BY name";
     let mut catalog = Catalog { default_schema: Some("main".into()), ..Default::default() };
-    for (name, kind, strict) in query_rows(connection, list, "main", |row| {
-        Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?, row.get(2)?))
-    })? {
+    let listed: Vec<(String, String, bool)> = query_rows(connection, list, ["main"], |row| row.try_into())?;
+    for (name, kind, strict) in listed {
         let mut table = Table { name: TableName::bare(&name), is_view: kind != "table", ..Default::default() };
         table.definition = Some(definitions::id(&name));
-        table.unreadable_reason =
-            describe_table(connection, &mut table, strict).err().map(|error| error.in_table(&table.name).into());
+        let failure = describe_table(connection, &mut table, strict).err();
+        table.unreadable_reason = failure.map(|error| driver_error(error).in_table(&table.name).into());
         if kind == "virtual" {
             let message = format!("{} is a virtual table, and is copied only if `access.tables` names it", table.name);
             catalog.diagnostics.push(Diagnostic::warning(message, "list it there to copy it as an ordinary table"));
@@ -50,7 +34,7 @@ fn describe_table(connection: &Connection, table: &mut Table, strict: bool) -> R
     let name = table.name.name.as_str();
     let mut key_columns = Vec::new();
     let sql = "SELECT name, type, \"notnull\", dflt_value, pk, hidden FROM pragma_table_xinfo(?) WHERE hidden <> 1";
-    table.columns = query_rows(connection, sql, name, |row| {
+    table.columns = query_rows(connection, sql, [name], |row| {
         let (column, declared): (String, String) = (row.get(0)?, row.get(1)?);
         let default: Option<String> = row.get(3)?;
         let ty = types::neutral(&declared);
@@ -78,17 +62,15 @@ fn describe_table(connection: &Connection, table: &mut Table, strict: bool) -> R
         })
     })?;
     if table.columns.iter().any(|column| column.generated_from.is_some()) {
-        let sql: Vec<String> =
-            query_rows(connection, "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = ?", name, |row| {
-                row.get(0)
-            })?;
-        read_expressions(&mut table.columns, &sql.concat());
+        let sql = "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = ?";
+        let statements: Vec<String> = query_rows(connection, sql, [name], |row| row.get(0))?;
+        read_expressions(&mut table.columns, &statements.concat());
     }
     key_columns.sort();
     let columns: Vec<String> = key_columns.into_iter().map(|(_, column)| column).collect();
     table.primary_key = (!columns.is_empty()).then(|| UniqueKey { columns, ..Default::default() });
     // A key with a separate index is not the row id, but declaring it `INTEGER` would make it the row id in a copy.
-    if !query_rows(connection, "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", name, |_| Ok(()))?.is_empty()
+    if !query_rows(connection, "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [name], |_| Ok(()))?.is_empty()
         && let Some(&[key]) = table.row_key().as_deref()
         && let Some(native) =
             table.columns[key].native.as_mut().filter(|native| native.type_name.eq_ignore_ascii_case("integer"))
@@ -102,7 +84,7 @@ fn describe_table(connection: &Connection, table: &mut Table, strict: bool) -> R
     table.unique_keys = unique_keys(connection, table)?;
     let sql = "SELECT c.name FROM pragma_index_list(?) i, pragma_index_info(i.name) c WHERE seqno = 0 AND NOT partial";
     let leading_columns =
-        query_rows(connection, sql, name, |row| row.get::<_, Option<String>>(0))?.into_iter().flatten();
+        query_rows(connection, sql, [name], |row| row.get::<_, Option<String>>(0))?.into_iter().flatten();
     table.indexed = leading_columns.chain(table.primary_key.iter().map(|key| key.columns[0].clone())).collect();
     Ok(())
 }
@@ -110,16 +92,16 @@ fn describe_table(connection: &Connection, table: &mut Table, strict: bool) -> R
 /// Records the expression of each generated column, and the columns that it depends on directly or indirectly.
 fn read_expressions(columns: &mut [Column], sql: &str) {
     let expressions = syntax::generated_expressions(sql);
-    for (&position, expression) in
-        expressions.iter().filter(|(position, _)| **position < columns.len()).collect::<Vec<_>>()
-    {
+    let count = columns.len();
+    for (&position, expression) in expressions.iter().filter(|(position, _)| **position < count) {
         let mut sources = Vec::new();
         let mut pending = vec![*expression];
         while let Some(words) = pending.pop().map(syntax::mentioned_names) {
-            for (at, column) in
-                columns.iter().enumerate().filter(|(_, column)| words.contains(&column.name.to_ascii_lowercase()))
-            {
-                if at != position && !sources.contains(&column.name) {
+            for (at, column) in columns.iter().enumerate() {
+                if words.contains(&column.name.to_ascii_lowercase())
+                    && at != position
+                    && !sources.contains(&column.name)
+                {
                     sources.push(column.name.clone());
                     pending.extend(expressions.get(&at));
                 }
@@ -134,12 +116,10 @@ fn unique_keys(connection: &Connection, table: &Table) -> Result<Vec<UniqueKey>>
     let sql =
         "SELECT i.name, partial, lower(sql) FROM pragma_index_list(?) i LEFT JOIN sqlite_schema s ON s.name = i.name
                WHERE \"unique\" AND origin <> 'pk' ORDER BY seq DESC";
-    let indexes = query_rows(connection, sql, &table.name.name, |row| {
-        Ok((row.get::<_, String>(0)?, row.get::<_, bool>(1)?, row.get::<_, Option<String>>(2)?))
-    })?;
+    let indexes = query_rows(connection, sql, [&table.name.name], |row| row.try_into())?;
     let key = |(index, partial, sql): (String, bool, Option<String>)| {
         let parts: Vec<Option<String>> =
-            query_rows(connection, "SELECT name FROM pragma_index_info(?) ORDER BY seqno", &index, |row| row.get(0))?;
+            query_rows(connection, "SELECT name FROM pragma_index_info(?) ORDER BY seqno", [&index], |row| row.get(0))?;
         let name = sql.is_some().then_some(index);
         Ok(match parts.into_iter().collect() {
             Some(columns) => UniqueKey { name, columns, indirect: partial },
@@ -169,7 +149,7 @@ fn foreign_keys(connection: &Connection, table: &Table, tables: &[Table]) -> Res
             Err(_) => Some(table.primary_key.as_ref()?.columns.clone()),
         }
     };
-    let key = |[parent, from, to, on_update, on_delete]: [String; 5]| {
+    let key = |(parent, from, to, on_update, on_delete): (String, String, String, String, String)| {
         let parent = tables.iter().find(|table| table.name.name.eq_ignore_ascii_case(&parent))?;
         Some(ForeignKey {
             name: None,
@@ -184,8 +164,6 @@ fn foreign_keys(connection: &Connection, table: &Table, tables: &[Table]) -> Res
     if table.is_view {
         return Ok(Vec::new());
     }
-    let declared = query_rows(connection, sql, &table.name.name, |row| {
-        Ok([row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?])
-    })?;
+    let declared = query_rows(connection, sql, [&table.name.name], |row| row.try_into())?;
     Ok(declared.into_iter().filter_map(key).filter(|key| key.columns.len() == key.parent_columns.len()).collect())
 }

@@ -4,13 +4,13 @@
 
 use std::collections::HashMap;
 
-use rusqlite::Connection;
+use rusqlite::{Connection, Result};
 use veilflow_connectors::{
-    Catalog, Definition, DefinitionKind, Definitions, Dependency, Member, PortableDefinition, Result, SequencePosition,
-    Shape, Table,
+    Catalog, Definition, DefinitionKind, Definitions, Dependency, Member, PortableDefinition, SequencePosition, Shape,
+    Table,
 };
 
-use crate::{SYSTEM, driver_error, syntax};
+use crate::{SYSTEM, query_rows, syntax};
 
 pub fn id(name: &str) -> String {
     format!("relation {name}")
@@ -18,20 +18,13 @@ pub fn id(name: &str) -> String {
 
 pub fn read(connection: &Connection, catalog: &Catalog) -> Result<Definitions> {
     let list = "SELECT type, name, tbl_name, sql FROM sqlite_schema WHERE sql IS NOT NULL ORDER BY type <> 'table'";
-    let row = |row: &rusqlite::Row| Ok([row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?]);
-    let stored: Vec<[String; 4]> = connection
-        .prepare(list)
-        .map_err(driver_error)?
-        .query_map([], row)
-        .map_err(driver_error)?
-        .collect::<Result<_, _>>()
-        .map_err(driver_error)?;
+    let stored: Vec<(String, String, String, String)> = query_rows(connection, list, [], |row| row.try_into())?;
     let tables: HashMap<String, &Table> =
         catalog.tables.iter().map(|table| (table.name.name.to_ascii_lowercase(), table)).collect();
     // A statement that fails in this empty database needs a function or collation that another program defines.
-    let scratch = Connection::open_in_memory().map_err(driver_error)?;
+    let scratch = Connection::open_in_memory()?;
     let mut definitions = Vec::new();
-    for [kind, name, table, sql] in stored {
+    for (kind, name, table, sql) in stored {
         let Some(table) = tables.get(&table.to_ascii_lowercase()) else { continue };
         let definition = Definition { system: SYSTEM.into(), id: id(&name), name, ..Definition::default() };
         let owner = Some(id(&table.name.name));
@@ -61,16 +54,13 @@ pub fn read(connection: &Connection, catalog: &Catalog) -> Result<Definitions> {
                 });
                 let mut needs: Vec<Dependency> = needs.collect();
                 needs.sort();
+                let definition = Definition { needs, statements: vec![sql], ..definition };
                 definitions.push(match kind.as_str() {
-                    "view" => Definition { kind: DefinitionKind::View, needs, statements: vec![sql], ..definition },
-                    _ => Definition {
-                        id: format!("trigger {}", definition.name),
-                        kind: DefinitionKind::Trigger,
-                        needs,
-                        owner,
-                        statements: vec![sql],
-                        ..definition
-                    },
+                    "view" => Definition { kind: DefinitionKind::View, ..definition },
+                    _ => {
+                        let id = format!("trigger {}", definition.name);
+                        Definition { id, kind: DefinitionKind::Trigger, owner, ..definition }
+                    }
                 });
             }
         }
@@ -127,11 +117,7 @@ fn table_definitions(
         kind: DefinitionKind::Table,
         statements: compiles.then(|| sql.into()).into_iter().collect(),
         shape: Some(Shape { members: members.collect(), tail, is_verbatim: true, ..Shape::default() }),
-        position: last_value.transpose().map_err(driver_error)?.map(|value| SequencePosition {
-            value,
-            is_used: true,
-            step: 1,
-        }),
+        position: last_value.transpose()?.map(|value| SequencePosition { value, is_used: true, step: 1 }),
         ..definition
     });
     Ok(definitions)
@@ -143,11 +129,5 @@ fn plain_index(connection: &Connection, table: &Table, index: &str) -> Result<Op
                FROM pragma_index_list(?1) i, pragma_index_xinfo(?2) c
                WHERE i.name = ?2 AND c.key ORDER BY seqno";
     let column = |row: &rusqlite::Row| Ok(row.get::<_, Option<String>>(0)?.zip(Some(row.get(1)?)));
-    connection
-        .prepare_cached(sql)
-        .map_err(driver_error)?
-        .query_map([&table.name.name, index], column)
-        .map_err(driver_error)?
-        .collect::<Result<_, _>>()
-        .map_err(driver_error)
+    Ok(query_rows(connection, sql, [&table.name.name, index], column)?.into_iter().collect())
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use rusqlite::config::DbConfig;
 use rusqlite::hooks::{Action, AuthAction, AuthContext, Authorization};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
@@ -97,17 +98,12 @@ impl Editor for SqliteEditor {
         let sql = format!("INSERT INTO {stage} VALUES ({})", vec!["?"; load.columns.len()].join(", "));
         let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
-            let columns = batch.columns().iter().zip(load.carried()).zip(&load.columns);
-            let columns =
-                columns.map(|((values, column), carried)| EncodedColumn::new(values, &column.ty, carried.form));
-            let columns = columns.collect::<Result<Vec<_>>>()?;
+            let columns = EncodedColumn::of_batch(&batch, &load)?;
             let mut insert = self.connection.prepare_cached(&sql).map_err(driver_error)?;
             for row in 0..batch.num_rows() {
-                columns
-                    .iter()
-                    .zip(1..)
-                    .try_for_each(|(column, at)| insert.raw_bind_parameter(at, column.value(row)))
-                    .map_err(driver_error)?;
+                for (column, at) in columns.iter().zip(1..) {
+                    insert.raw_bind_parameter(at, column.value(row)).map_err(driver_error)?;
+                }
                 rows += insert.raw_execute().map_err(driver_error)? as u64;
             }
         }
@@ -123,30 +119,25 @@ impl Editor for SqliteEditor {
         let hook_count = count.clone();
         let authorizer_count = count.clone();
         let authorizer_without_rowid = without_rowid.clone();
-        self.connection
-            .update_hook(Some(move |action, _: &str, table: &str, _| {
-                let is_counted = action == Action::SQLITE_DELETE && !shadow_tables.iter().any(|shadow| shadow == table);
-                hook_count.fetch_add(is_counted.into(), Ordering::Relaxed);
-            }))
-            .map_err(driver_error)?;
+        let count_row = move |action, _: &str, table: &str, _| {
+            let is_counted = action == Action::SQLITE_DELETE && !shadow_tables.iter().any(|shadow| shadow == table);
+            hook_count.fetch_add(is_counted.into(), Ordering::Relaxed);
+        };
         // The update hook is not called for a WITHOUT ROWID table, or when SQLite truncates a table. Returning `Ignore`
         // makes SQLite delete the rows one by one.
-        self.connection
-            .authorizer(Some(move |context: AuthContext| match context.action {
-                AuthAction::Delete { table_name } if context.accessor.is_some() => {
-                    authorizer_count.fetch_add(
-                        authorizer_without_rowid.iter().any(|name| name == table_name).into(),
-                        Ordering::Relaxed,
-                    );
-                    Authorization::Ignore
-                }
-                _ => Authorization::Allow,
-            }))
-            .map_err(driver_error)?;
+        let authorize = move |context: AuthContext| match context.action {
+            AuthAction::Delete { table_name } if context.accessor.is_some() => {
+                let is_counted = authorizer_without_rowid.iter().any(|name| name == table_name);
+                authorizer_count.fetch_add(is_counted.into(), Ordering::Relaxed);
+                Authorization::Ignore
+            }
+            _ => Authorization::Allow,
+        };
+        self.connection.update_hook(Some(count_row)).map_err(driver_error)?;
+        self.connection.authorizer(Some(authorize)).map_err(driver_error)?;
         let delete = |(table, sql): &(&Table, String)| {
-            self.connection
-                .execute(sql, [])
-                .map(|rows| if without_rowid.contains(&table.name.flat()) { rows as u64 } else { 0 })
+            let rows = self.connection.execute(sql, [])?;
+            Ok(if without_rowid.contains(&table.name.flat()) { rows as u64 } else { 0 })
         };
         let missed_by_hook: rusqlite::Result<u64> = removals.iter().map(delete).sum();
         self.connection.update_hook(None::<fn(Action, &str, &str, i64)>).map_err(driver_error)?;
@@ -155,9 +146,7 @@ impl Editor for SqliteEditor {
     }
 
     async fn become_replica(&mut self) -> Result<bool> {
-        self.connection
-            .set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)
-            .map_err(driver_error)?;
+        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false).map_err(driver_error)?;
         Ok(true)
     }
 

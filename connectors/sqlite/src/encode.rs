@@ -1,10 +1,10 @@
 //! Encodes Arrow arrays as SQLite values.
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Float64Array, Int64Array, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Float64Array, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::DataType;
 use rusqlite::types::ValueRef;
 use veilflow_connectors::render::{exact_cast, texts};
-use veilflow_connectors::{Result, Type, ValueForm};
+use veilflow_connectors::{Load, Result, Type, ValueForm};
 
 use crate::decode::from_verbatim;
 
@@ -18,7 +18,12 @@ pub enum EncodedColumn {
 }
 
 impl EncodedColumn {
-    pub fn new(values: &ArrayRef, ty: &Type, form: ValueForm) -> Result<Self> {
+    pub fn of_batch(batch: &RecordBatch, load: &Load) -> Result<Vec<Self>> {
+        let columns = batch.columns().iter().zip(load.carried()).zip(&load.columns);
+        columns.map(|((values, column), carried)| Self::new(values, &column.ty, carried.form)).collect()
+    }
+
+    fn new(values: &ArrayRef, ty: &Type, form: ValueForm) -> Result<Self> {
         Ok(match ty {
             _ if form == ValueForm::Verbatim => Self::Verbatim(values.as_binary().clone()),
             Type::Boolean | Type::Integer { bits: ..64, .. } | Type::Integer { signed: true, .. } => {

@@ -37,6 +37,7 @@ impl Inserter {
         let key = existing.and_then(|table| load.matching_key(table, mode)).filter(|_| mode.adds()).unwrap_or_default();
         let key_condition = key.iter().map(equality).collect::<Vec<_>>().join(" AND ");
         let placeholders = key.iter().map(placeholder).collect::<Vec<_>>().join(", ");
+        let is_replaced = existing.is_some() && mode == Mode::Replace;
         let mut inserter = Self {
             mode,
             table: load.table.name.clone(),
@@ -54,10 +55,7 @@ impl Inserter {
                 false => format!("SELECT 1 FROM {table} WHERE {key_condition}"),
             },
             record_key: None,
-            before_rows: existing
-                .filter(|_| mode == Mode::Replace)
-                .map(|_| format!("DELETE FROM {table};"))
-                .unwrap_or_default(),
+            before_rows: if is_replaced { format!("DELETE FROM {table};") } else { String::new() },
             after_rows: String::new(),
             key,
         };
@@ -81,13 +79,10 @@ impl Inserter {
 
     /// Returns the number of rows that matched an existing row.
     pub fn write(&self, connection: &Connection, columns: &[EncodedColumn], rows: usize) -> Result<u64> {
-        let mut insert = connection.prepare_cached(&self.insert).map_err(driver_error)?;
-        let mut match_row = (!self.key.is_empty())
-            .then(|| connection.prepare_cached(&self.match_row))
-            .transpose()
-            .map_err(driver_error)?;
-        let mut record_key =
-            self.record_key.as_ref().map(|sql| connection.prepare_cached(sql)).transpose().map_err(driver_error)?;
+        let prepare = |sql: &str| connection.prepare_cached(sql).map_err(driver_error);
+        let mut insert = prepare(&self.insert)?;
+        let mut match_row = (!self.key.is_empty()).then(|| prepare(&self.match_row)).transpose()?;
+        let mut record_key = self.record_key.as_deref().map(prepare).transpose()?;
         let mut matched = 0;
         for row in 0..rows {
             let bind = |statement: &mut CachedStatement| {
@@ -95,15 +90,16 @@ impl Inserter {
                 parameters
                     .try_for_each(|(column, parameter)| statement.raw_bind_parameter(parameter, column.value(row)))
             };
+            let execute = |statement: &mut CachedStatement| {
+                bind(statement).and_then(|()| statement.raw_execute()).map_err(driver_error)
+            };
             if let Some(record_key) = &mut record_key
-                && bind(record_key).and_then(|()| record_key.raw_execute()).map_err(driver_error)? == 0
+                && execute(record_key)? == 0
             {
                 return Err(duplicate_key_error(&self.table, &self.key));
             }
             let exists = match &mut match_row {
-                Some(match_row) if self.mode.updates() => {
-                    bind(match_row).and_then(|()| match_row.raw_execute()).map_err(driver_error)? > 0
-                }
+                Some(match_row) if self.mode.updates() => execute(match_row)? > 0,
                 Some(match_row) => {
                     bind(match_row).and_then(|()| Ok(match_row.raw_query().next()?.is_some())).map_err(driver_error)?
                 }
@@ -111,7 +107,7 @@ impl Inserter {
             };
             matched += u64::from(exists);
             if !exists && self.mode != Mode::Update {
-                bind(&mut insert).and_then(|()| insert.raw_execute()).map_err(driver_error)?;
+                execute(&mut insert)?;
             }
         }
         Ok(matched)

@@ -24,7 +24,7 @@ use async_trait::async_trait;
 use rusqlite::ffi::{
     SQLITE_CONSTRAINT_PRIMARYKEY, SQLITE_CONSTRAINT_ROWID, SQLITE_CONSTRAINT_TRIGGER, SQLITE_CONSTRAINT_UNIQUE,
 };
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Params, Row};
 use tokio::task::spawn_blocking;
 use veilflow_connectors::connection_type::{ConnectionType, Group, Location, Property};
 use veilflow_connectors::{Budget, Connector, Endpoint, Error, Result, Source, Target};
@@ -93,6 +93,15 @@ fn open(path: &Path, access: OpenFlags) -> Result<Connection> {
     connection.map_err(|error| driver_error(error).within(path.display()))
 }
 
+fn query_rows<T>(
+    connection: &Connection,
+    sql: &str,
+    parameters: impl Params,
+    read: impl FnMut(&Row) -> rusqlite::Result<T>,
+) -> rusqlite::Result<Vec<T>> {
+    connection.prepare_cached(sql)?.query_map(parameters, read)?.collect()
+}
+
 /// SQLite's messages name tables, columns and constraints, and do not quote values.
 fn driver_error(error: rusqlite::Error) -> Error {
     let help = match error.sqlite_error_code() {
@@ -107,22 +116,18 @@ fn driver_error(error: rusqlite::Error) -> Error {
         Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => "check the path and its permissions",
         Some(ErrorCode::TooBig) => return Error::row_too_large(),
         _ if error.sqlite_extended_error_code() == Some(SQLITE_CONSTRAINT_TRIGGER) => {
-            return Error::new(
-                "a trigger has raised an error",
-                "see the table's triggers; their message may quote a value",
-            );
+            let help = "see the table's triggers; their message may quote a value";
+            return Error::new("a trigger has raised an error", help);
         }
         Some(ErrorCode::ConstraintViolation) => {
             // The message is like `UNIQUE constraint failed: table.column`, or ends with the constraint's name.
             let message = error.to_string();
             let name = message.rsplit(['.', ' ']).next().filter(|_| !message.contains(','));
-            return if matches!(
-                error.sqlite_extended_error_code(),
-                Some(SQLITE_CONSTRAINT_UNIQUE | SQLITE_CONSTRAINT_PRIMARYKEY | SQLITE_CONSTRAINT_ROWID)
-            ) {
-                Error::duplicate(&message, name)
-            } else {
-                Error::constraint_violation_error(&message, name)
+            return match error.sqlite_extended_error_code() {
+                Some(SQLITE_CONSTRAINT_UNIQUE | SQLITE_CONSTRAINT_PRIMARYKEY | SQLITE_CONSTRAINT_ROWID) => {
+                    Error::duplicate(&message, name)
+                }
+                _ => Error::constraint_violation_error(&message, name),
             };
         }
         _ => "check the table's definition",

@@ -36,9 +36,9 @@ impl DdlScript {
         }
         taken.extend(new_loads.iter().map(|load| load.table.name.flat().to_ascii_lowercase()));
         let mut parts: HashMap<&String, Vec<&Definition>> = HashMap::new();
-        work.definitions.iter().for_each(|definition| {
-            definition.owner.iter().for_each(|owner| parts.entry(owner).or_default().push(definition))
-        });
+        for definition in work.definitions.iter() {
+            definition.owner.iter().for_each(|owner| parts.entry(owner).or_default().push(definition));
+        }
         for load in new_loads {
             let table_definition = definition(work, load);
             let name = load.table.name.flat();
@@ -52,14 +52,12 @@ impl DdlScript {
                 }
                 _ => {
                     script.before_rows.push(create_table(&load.table, table_definition, parts));
-                    if stored
-                        .is_some_and(|sql| ["DEFERRABLE", "CONFLICT"].iter().any(|word| syntax::has_word(sql, word)))
-                    {
+                    let has_word = |word| stored.is_some_and(|sql| syntax::has_word(sql, word));
+                    if has_word("DEFERRABLE") || has_word("CONFLICT") {
                         let message = format!("{name} is created without its DEFERRABLE and ON CONFLICT clauses");
-                        script.warnings.push(Diagnostic::warning(
-                            message,
-                            "its definition must be rebuilt, because the flow omits or changes part of the table",
-                        ));
+                        let help =
+                            "its definition must be rebuilt, because the flow omits or changes part of the table";
+                        script.warnings.push(Diagnostic::warning(message, help));
                     }
                 }
             }
@@ -71,11 +69,9 @@ impl DdlScript {
             definition.kind > DefinitionKind::Check
                 && created.contains(definition.owner.as_ref().unwrap_or(&definition.id))
         });
-        script.after_rows.extend(
-            after_load
-                .filter_map(|definition| statements.get(&definition.id))
-                .map(|sql| with_unused_name(sql, &mut taken)),
-        );
+        for sql in after_load.filter_map(|definition| statements.get(&definition.id)) {
+            script.after_rows.push(with_unused_name(sql, &mut taken));
+        }
         Ok(script)
     }
 }
@@ -127,12 +123,10 @@ fn renamed_statements(work: &TargetWork) -> Result<HashMap<String, String>> {
     }
     let scratch = Connection::open_in_memory().map_err(driver_error)?;
     let create = |definition: &Definition| {
-        let members = definition.shape.iter().flat_map(|shape| &shape.members).map(|member| &member.name);
-        let placeholder = definition
-            .shape
-            .is_some()
-            .then(|| format!("CREATE TABLE {} ({})", quote(&definition.name), name_list(members)));
-        definition.statements.first().cloned().or(placeholder)
+        definition.statements.first().cloned().or_else(|| {
+            let members = definition.shape.as_ref()?.members.iter().map(|member| &member.name);
+            Some(format!("CREATE TABLE {} ({})", quote(&definition.name), name_list(members)))
+        })
     };
     for sql in standalone().filter_map(create).chain(to_temporary).chain(from_temporary) {
         let help = "exclude the failing view or trigger with `target.exclude`";
@@ -144,12 +138,9 @@ fn renamed_statements(work: &TargetWork) -> Result<HashMap<String, String>> {
         .prepare("SELECT sql FROM sqlite_schema WHERE name = ? AND (type = 'trigger') = ?")
         .map_err(driver_error)?;
     let read = |definition: &Definition| {
-        let sql = stored
-            .query_row(
-                (names.get(&definition.id).unwrap_or(&definition.name), definition.kind == DefinitionKind::Trigger),
-                |row| row.get(0),
-            )
-            .map_err(driver_error)?;
+        let name = names.get(&definition.id).unwrap_or(&definition.name);
+        let is_trigger = definition.kind == DefinitionKind::Trigger;
+        let sql = stored.query_row((name, is_trigger), |row| row.get(0)).map_err(driver_error)?;
         Ok((definition.id.clone(), sql))
     };
     standalone().filter(|definition| !definition.statements.is_empty()).map(read).collect()

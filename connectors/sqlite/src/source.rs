@@ -21,7 +21,7 @@ use veilflow_connectors::{
 };
 
 use crate::decode::Decoder;
-use crate::{SYSTEM, catalog, definitions, driver_error, open, types};
+use crate::{SYSTEM, catalog, definitions, driver_error, open, query_rows, types};
 
 const MAX_CONNECTIONS: usize = 8;
 const MIN_CHUNK_ROWS: u64 = 65_536;
@@ -46,22 +46,16 @@ impl SqliteSource {
         };
         let file_state = format!("{:?}", ["", "-wal"].map(stat));
         let connections = open_snapshot(path, budget.workers().min(MAX_CONNECTIONS))?;
+        let max_row_bytes = budget.max_row_size().try_into().unwrap_or(i32::MAX);
         for connection in &connections {
-            connection
-                .set_limit(Limit::SQLITE_LIMIT_LENGTH, budget.max_row_size().try_into().unwrap_or(i32::MAX))
-                .map_err(driver_error)?;
+            connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, max_row_bytes).map_err(driver_error)?;
         }
-        let without_row_ids = (|| {
-            connections[0]
-                .prepare("SELECT name FROM pragma_table_list WHERE wr")?
-                .query_map([], |row| row.get(0))?
-                .collect::<rusqlite::Result<_>>()
-        })()
-        .map_err(driver_error)?;
+        let without_row_ids =
+            query_rows(&connections[0], "SELECT name FROM pragma_table_list WHERE wr", [], |row| row.get(0));
         Ok(Self {
-            without_row_ids,
+            without_row_ids: without_row_ids.map_err(driver_error)?.into_iter().collect(),
             identity: path_identity(path),
-            catalog: catalog::read(&connections[0]).map_err(|error| error.within(path.display()))?.into(),
+            catalog: catalog::read(&connections[0]).map_err(|error| driver_error(error).within(path.display()))?.into(),
             file_state,
             permits: Arc::new(Semaphore::new(connections.len())),
             idle: Arc::new(Mutex::new(connections)),
@@ -193,7 +187,8 @@ impl Source for SqliteSource {
 
     async fn definitions(&self) -> Result<Definitions> {
         let catalog = self.catalog.clone();
-        self.spawn_with_connection(move |connection| definitions::read(connection, &catalog)).await?.await?
+        let read = move |connection: &Connection| definitions::read(connection, &catalog).map_err(driver_error);
+        self.spawn_with_connection(read).await?.await?
     }
 
     async fn mark(&self, _: &Table) -> Result<String> {
@@ -224,13 +219,9 @@ impl Source for SqliteSource {
                 "SELECT coalesce(min(typeof({name}) = 'text') AND NOT min({is_standard}), 0) FROM {from} \
                  WHERE {name} IS NOT NULL"
             );
-            if self
-                .spawn_with_connection(move |connection| {
-                    connection.query_row(&sql, [], |row| row.get(0)).map_err(driver_error)
-                })
-                .await?
-                .await??
-            {
+            let is_lossy =
+                move |connection: &Connection| connection.query_row(&sql, [], |row| row.get(0)).map_err(driver_error);
+            if self.spawn_with_connection(is_lossy).await?.await?? {
                 table.columns[index].ty = Type::TEXT;
             }
         }

@@ -70,9 +70,8 @@ impl Writer {
         let staging_file = (!path.exists()).then(|| StagingFile::beside(&path)).transpose()?;
         let connection =
             open(staging_file.as_ref().map_or(&path, |file| &file.path), OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        connection
-            .busy_timeout(work.options.lock_timeout.unwrap_or(BUSY_TIMEOUT).min(Duration::from_secs(1 << 20)))
-            .map_err(driver_error)?;
+        let timeout = work.options.lock_timeout.unwrap_or(BUSY_TIMEOUT).min(Duration::from_secs(1 << 20));
+        connection.busy_timeout(timeout).map_err(driver_error)?;
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false).map_err(driver_error)?;
         // An incomplete staging file is discarded, so its journal need not be on disk.
         let journal = if staging_file.is_some() {
@@ -81,11 +80,8 @@ impl Writer {
             // Rows that are replaced may be unmasked, and must not stay in free pages.
             "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON"
         };
-        connection
-            .execute_batch(&format!(
-                "{journal}; PRAGMA foreign_keys = OFF; PRAGMA cache_size = -16000; BEGIN IMMEDIATE"
-            ))
-            .map_err(driver_error)?;
+        let begin = format!("{journal}; PRAGMA foreign_keys = OFF; PRAGMA cache_size = -16000; BEGIN IMMEDIATE");
+        connection.execute_batch(&begin).map_err(driver_error)?;
         let mut plan = SqliteLoadPlan::of(&connection, &work)?;
         fail_on_blocking(std::mem::take(&mut plan.diagnostics))?;
         let orphans = plan.tables_to_check.iter().map(|table| finish::find_orphans(&connection, table)).collect();
@@ -93,15 +89,12 @@ impl Writer {
         let inserters: Vec<Inserter> = loads
             .map(|(index, (load, existing))| Inserter::new(index, load, existing.as_ref(), work.options.mode))
             .collect();
-        plan.script
-            .before_rows
-            .iter()
-            .try_for_each(|sql| connection.execute(sql, []).map(drop))
-            .map_err(driver_error)?;
-        inserters
-            .iter()
-            .try_for_each(|inserter| connection.execute_batch(&inserter.before_rows))
-            .map_err(driver_error)?;
+        for sql in &plan.script.before_rows {
+            connection.execute(sql, []).map_err(driver_error)?;
+        }
+        for inserter in &inserters {
+            connection.execute_batch(&inserter.before_rows).map_err(driver_error)?;
+        }
         Ok(Self { connection, path, staging_file, work, plan, inserters, orphans, written: HashMap::new() })
     }
 
@@ -121,28 +114,23 @@ impl Writer {
         Ok(self.written.entry(id).or_insert((total, matched)).0)
     }
 
+    /// Runs the statements that follow the rows, and enables the triggers again.
+    fn finish_tables(&self) -> rusqlite::Result<()> {
+        let Self { connection, work, plan, .. } = self;
+        self.inserters.iter().try_for_each(|inserter| connection.execute_batch(&inserter.after_rows))?;
+        plan.script.after_rows.iter().try_for_each(|sql| connection.execute(sql, []).map(drop))?;
+        finish::advance_sequences(connection, work)?;
+        finish::record_fingerprint(connection, work)?;
+        finish::rebuild_search_indexes(connection, plan)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, true).map(drop)
+    }
+
     fn commit(self, rows: Vec<u64>) -> Result<CommitOutcome> {
         let mut matched = vec![0; rows.len()];
         self.written.iter().for_each(|((load, _), (_, count))| matched[*load] += count);
-        let tallies = rows
-            .into_iter()
-            .zip(matched)
-            .map(|(rows, matched)| self.work.options.mode.count_outcome(rows, matched))
-            .collect();
-        self.inserters
-            .iter()
-            .try_for_each(|inserter| self.connection.execute_batch(&inserter.after_rows))
-            .map_err(driver_error)?;
-        self.plan
-            .script
-            .after_rows
-            .iter()
-            .try_for_each(|sql| self.connection.execute(sql, []).map(drop))
-            .map_err(driver_error)?;
-        finish::advance_sequences(&self.connection, &self.work)?;
-        finish::record_fingerprint(&self.connection, &self.work)?;
-        finish::rebuild_search_indexes(&self.connection, &self.plan)?;
-        self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, true).map_err(driver_error)?;
+        let mode = self.work.options.mode;
+        let tallies = rows.into_iter().zip(matched).map(|(rows, matched)| mode.count_outcome(rows, matched)).collect();
+        self.finish_tables().map_err(driver_error)?;
         for (sql, number) in self.work.options.after.iter().zip(1..) {
             let run = || self.connection.prepare(sql)?.query_map([], |_| Ok(()))?.collect::<rusqlite::Result<()>>();
             run().map_err(|error| after_statement_error(number, error))?;
@@ -158,10 +146,8 @@ impl Writer {
         let Some(staging_file) = self.staging_file else { return Ok(()) };
         sync(&staging_file.path)?;
         if self.path.exists() {
-            return Err(Error::new(
-                format!("another program created {} during the run", self.path.display()),
-                "run again",
-            ));
+            let message = format!("another program created {} during the run", self.path.display());
+            return Err(Error::new(message, "run again"));
         }
         std::fs::rename(&staging_file.path, &self.path)
             .map_err(|cause| Error::io(format_args!("write {}", self.path.display()), &cause))?;
@@ -204,10 +190,7 @@ impl Staging for SqliteStaging {
         let (sender, receiver) = mpsc::channel(2);
         let task = self.spawn_with_writer(move |writer| Some(writer.as_mut()?.write_chunk((index, chunk), receiver)));
         while let Some(batch) = batches.try_next().await? {
-            let columns = batch.columns().iter().zip(load.carried()).zip(&load.columns);
-            let encoded = columns
-                .map(|((values, column), carried)| EncodedColumn::new(values, &column.ty, carried.form))
-                .collect::<Result<_>>()?;
+            let encoded = EncodedColumn::of_batch(&batch, load)?;
             if sender.send(Some((encoded, batch.num_rows()))).await.is_err() {
                 break;
             }

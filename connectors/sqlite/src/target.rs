@@ -18,7 +18,7 @@ use veilflow_connectors::{
 use crate::ddl::column_type;
 use crate::script::DdlScript;
 use crate::staging::SqliteStaging;
-use crate::{SYSTEM, catalog, driver_error, open, types};
+use crate::{SYSTEM, catalog, driver_error, open, query_rows, types};
 
 pub struct SqliteTarget {
     path: PathBuf,
@@ -91,14 +91,9 @@ pub struct SqliteLoadPlan {
 
 impl SqliteLoadPlan {
     pub fn of(connection: &Connection, work: &TargetWork) -> Result<Self> {
-        let taken: HashSet<String> = connection
-            .prepare("SELECT lower(name) FROM sqlite_schema")
-            .map_err(driver_error)?
-            .query_map([], |row| row.get(0))
-            .map_err(driver_error)?
-            .collect::<Result<_, _>>()
-            .map_err(driver_error)?;
-        let tables = catalog::read(connection)?.tables;
+        let taken = query_rows(connection, "SELECT lower(name) FROM sqlite_schema", [], |row| row.get(0));
+        let taken: HashSet<String> = taken.map_err(driver_error)?.into_iter().collect();
+        let tables = catalog::read(connection).map_err(driver_error)?.tables;
         let by_name: HashMap<String, &Table> =
             tables.iter().map(|table| (table.name.name.to_ascii_lowercase(), table)).collect();
         let mut diagnostics = Vec::new();
