@@ -63,12 +63,7 @@ fn committed_position(connection: &mut Conn) -> Result<BinlogPosition> {
 
 impl Binlog {
     pub(crate) fn new(server: Server) -> Self {
-        Self {
-            server,
-            connection: None,
-            position: BinlogPosition::default(),
-            snapshot_position: BinlogPosition::default(),
-        }
+        Self { server, connection: None, position: Default::default(), snapshot_position: Default::default() }
     }
 
     async fn with_connection<T: Send + 'static>(
@@ -158,12 +153,8 @@ impl ChangeLog for Binlog {
 
     async fn check_followable(&mut self, tables: &[&Table]) -> Result<Vec<Option<Diagnostic>>> {
         let obstacle = |table: &&Table| {
-            table.is_view.then(|| {
-                Diagnostic::error(
-                    format!("{} is a view, and so has no changes in the log", table.name),
-                    "skip the view in the flow",
-                )
-            })
+            let message = format!("{} is a view, and so has no changes in the log", table.name);
+            table.is_view.then(|| Diagnostic::error(message, "skip the view in the flow"))
         };
         Ok(tables.iter().map(obstacle).collect())
     }
@@ -172,14 +163,9 @@ impl ChangeLog for Binlog {
         let requested = position
             .and_then(|text| text.rsplit_once(':'))
             .and_then(|(file, offset)| Some((file.to_owned(), offset.parse::<u64>().ok()?)));
-        let (files, current) = self
-            .with_connection(|connection| {
-                Ok((
-                    connection.query::<Row, _>("SHOW BINARY LOGS").map_err(driver_error)?,
-                    committed_position(connection)?,
-                ))
-            })
-            .await?;
+        let list_files = |connection: &mut Conn| connection.query("SHOW BINARY LOGS").map_err(driver_error);
+        let files: Vec<Row> = self.with_connection(list_files).await?;
+        let current = self.with_connection(committed_position).await?;
         let is_retained = |(file, offset): &BinlogPosition| {
             files.iter().any(|row| row.get(0).as_ref() == Some(file) && row.get::<u64, _>(1) >= Some(*offset))
         };
@@ -220,12 +206,8 @@ impl ChangeLog for Binlog {
         watched: &[WatchedTable],
         touched: &mut ChangeSet,
     ) -> Result<Option<String>> {
-        let reader = EventReader::new(
-            &self.server.address.path,
-            watched,
-            Some(self.snapshot_position.clone()),
-            touched.bytes_left,
-        );
+        let snapshot_position = Some(self.snapshot_position.clone());
+        let reader = EventReader::new(&self.server.address.path, watched, snapshot_position, touched.bytes_left);
         let reader = self.read(reader).await?;
         // The catalog is not part of a snapshot.
         if reader.has_late_ddl {

@@ -64,6 +64,11 @@ fn new_definition(kind: DefinitionKind, id: String, name: &str) -> Definition {
     Definition { system: SYSTEM.into(), id, kind, name: name.into(), ..Definition::default() }
 }
 
+/// Marks a definition as one that cannot be copied.
+fn with_obstacle(definition: Definition, reason: &str) -> Definition {
+    Definition { obstacle: Some(reason.into()), ..definition }
+}
+
 pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions> {
     let dialect = session.dialect();
     let mut definitions = hidden_object_placeholders(session, catalog)?;
@@ -89,52 +94,37 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions>
         definitions.push(sequence(session, &row)?);
     }
     for row in routines(session)? {
-        stored_objects.push((
-            new_definition(DefinitionKind::Function, row.join(" "), &row[1]),
-            show_create(session, &row[0], &row[1]),
-        ));
+        let routine = new_definition(DefinitionKind::Function, row.join(" "), &row[1]);
+        stored_objects.push((routine, show_create(session, &row[0], &row[1])));
     }
     for (row, order) in triggers(session)?.iter().zip(0..) {
         let owner = Some(table_id(&veilflow_connectors::TableName::bare(&row[0])));
-        let trigger = Definition {
-            owner,
-            ..new_definition(DefinitionKind::Trigger, format!("trigger {order:05} {}", row[1]), &row[1])
-        };
-        stored_objects.push((trigger, show_create(session, "trigger", &row[1])));
+        let trigger = new_definition(DefinitionKind::Trigger, format!("trigger {order:05} {}", row[1]), &row[1]);
+        stored_objects.push((Definition { owner, ..trigger }, show_create(session, "trigger", &row[1])));
     }
-    for name in
-        session.texts("SELECT EVENT_NAME FROM information_schema.EVENTS WHERE EVENT_SCHEMA = DATABASE()", 1)?.concat()
-    {
-        let obstacle = Some("it is a scheduled event, and would start running in the copy".into());
-        definitions
-            .push(Definition { obstacle, ..new_definition(DefinitionKind::Other, format!("event {name}"), &name) });
+    let events = "SELECT EVENT_NAME FROM information_schema.EVENTS WHERE EVENT_SCHEMA = DATABASE()";
+    for name in session.texts(events, 1)?.concat() {
+        let event = new_definition(DefinitionKind::Other, format!("event {name}"), &name);
+        definitions.push(with_obstacle(event, "it is a scheduled event, and would start running in the copy"));
     }
     let packages = "SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE() \
                     AND ROUTINE_TYPE = 'PACKAGE'";
     for name in session.texts(packages, 1)?.concat() {
-        let obstacle = Some("Veilflow does not copy packages".into());
-        definitions
-            .push(Definition { obstacle, ..new_definition(DefinitionKind::Other, format!("package {name}"), &name) });
+        let package = new_definition(DefinitionKind::Other, format!("package {name}"), &name);
+        definitions.push(with_obstacle(package, "Veilflow does not copy packages"));
     }
-    let objects = definitions
-        .iter()
-        .chain(stored_objects.iter().map(|(definition, _)| definition))
-        .map(|definition| &definition.name);
+    let objects = definitions.iter().chain(stored_objects.iter().map(|(definition, _)| definition));
+    let table_names = catalog.tables.iter().map(|table| &table.name.name);
+    let object_names = objects.clone().map(|definition| &definition.name).chain(table_names);
     let names = NameScope {
         database: catalog.default_schema.clone().unwrap_or_default().to_lowercase(),
         databases: session.texts("SHOW DATABASES", 1)?.iter().map(|row| row[0].to_lowercase()).collect(),
-        objects: objects
-            .chain(catalog.tables.iter().map(|table| &table.name.name))
-            .map(|name| name.to_lowercase())
-            .collect(),
+        objects: object_names.map(|name| name.to_lowercase()).collect(),
     };
-    let callable = definitions.iter().chain(stored_objects.iter().map(|(definition, _)| definition));
+    let callable = objects.filter(|object| object.kind.is_routine() || object.kind == DefinitionKind::Sequence);
     let dependencies = DependencyIndex {
         tables: catalog.tables.iter().map(|table| (table.name.name.to_lowercase(), table)).collect(),
-        routines: (callable
-            .filter(|definition| definition.kind.is_routine() || definition.kind == DefinitionKind::Sequence))
-        .map(|routine| (routine.name.to_lowercase(), routine.id.clone()))
-        .collect(),
+        routines: callable.map(|routine| (routine.name.to_lowercase(), routine.id.clone())).collect(),
         names,
     };
     definitions.extend(
@@ -180,7 +170,7 @@ fn sequence(session: &mut dyn Session, kind_and_name: &[String]) -> Result<Defin
         rows => rows.unwrap_or_default().concat(),
     };
     let [next, start, min, max, step, cache, cycle] = &row[..] else {
-        return Ok(Definition { obstacle: Some("the source's user may not read it".into()), ..definition });
+        return Ok(with_obstacle(definition, "the source's user may not read it"));
     };
     let create = format!(
         "CREATE SEQUENCE {name} START {start} MINVALUE {min} MAXVALUE {max} INCREMENT {step} CACHE {cache} {cycle}"
@@ -203,16 +193,10 @@ impl DependencyIndex<'_> {
     fn complete(&self, definition: Definition, source: Result<[String; 2]>) -> Definition {
         let [mode, sql] = match source {
             Ok([_, sql]) if sql.is_empty() => {
-                return Definition {
-                    obstacle: Some("the source's user may not see its definition".into()),
-                    ..definition
-                };
+                return with_obstacle(definition, "the source's user may not see its definition");
             }
             Err(error) => {
-                return Definition {
-                    obstacle: Some(format!("the server does not show its definition ({error})")),
-                    ..definition
-                };
+                return with_obstacle(definition, &format!("the server does not show its definition ({error})"));
             }
             Ok(source) => source,
         };
@@ -225,16 +209,12 @@ impl DependencyIndex<'_> {
         let needs = tables.flat_map(|table| {
             column_needs(table, &mentioned).into_iter().chain([Dependency::on(&table_id(&table.name))])
         });
-        let called = self
-            .routines
-            .iter()
-            .filter(|(name, id)| mentioned.contains(name) && *id != definition.id)
-            .map(|(_, id)| id);
+        let called = self.routines.iter().filter(|(name, id)| mentioned.contains(name) && *id != definition.id);
         // The server checks a routine's body only when it is called, so creating one requires no other object.
         let mut needs: Vec<Dependency> = if definition.kind.is_routine() {
             Vec::new()
         } else {
-            needs.chain(called.map(|id| Dependency::on(id))).collect()
+            needs.chain(called.map(|(_, id)| Dependency::on(id))).collect()
         };
         needs.sort();
         Definition {
@@ -296,14 +276,11 @@ fn table_definitions(table: &Table, sql: &str, names: &NameScope) -> Vec<Definit
                     };
                     match sequence {
                         [name] if names.objects.contains(&name.value().to_lowercase()) => needs.push(need(name)),
-                        _ => definitions.push(Definition {
-                            obstacle: Some("it uses a sequence that is not in the copy".into()),
-                            ..new_definition(
-                                DefinitionKind::Other,
-                                format!("default of {}", table.name.label(&part[0].value())),
-                                "",
-                            )
-                        }),
+                        _ => {
+                            let id = format!("default of {}", table.name.label(&part[0].value()));
+                            let default = new_definition(DefinitionKind::Other, id, "");
+                            definitions.push(with_obstacle(default, "it uses a sequence that is not in the copy"));
+                        }
                     }
                 }
                 members.push(Member { name: part[0].value(), not_null, clause: Some(clause), ..Member::default() });
@@ -347,12 +324,8 @@ fn table_definitions(table: &Table, sql: &str, names: &NameScope) -> Vec<Definit
         .any(|engine| options.starts_with(&format!("ENGINE={engine}")));
     let tail = if is_local_engine && !options.contains(" DIRECTORY") { options.into() } else { String::new() };
     let position = auto_increment.map(|value| SequencePosition { value, is_used: false, step: 1 });
-    definitions.push(Definition {
-        shape: Some(Shape { members, tail, ..Shape::default() }),
-        position,
-        needs,
-        ..table_definition
-    });
+    let shape = Some(Shape { members, tail, ..Shape::default() });
+    definitions.push(Definition { shape, position, needs, ..table_definition });
     definitions
 }
 

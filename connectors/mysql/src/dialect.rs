@@ -147,7 +147,6 @@ pub const MYSQL: Dialect = Dialect {
     ],
     queries: CatalogQueries {
         whoami: "SELECT CONCAT(@@server_uuid, '/', DATABASE()), DATABASE()",
-        schemas: "",
         tables: "SELECT '', TABLE_NAME, CASE WHEN TABLE_TYPE = 'VIEW' THEN 'V' \
                  WHEN TABLE_TYPE = 'SYSTEM VERSIONED' THEN 'H'
                  WHEN TRANSACTIONS = 'YES' THEN 'T' ELSE 'N' END,
@@ -174,8 +173,6 @@ pub const MYSQL: Dialect = Dialect {
                        ON r.CONSTRAINT_SCHEMA = k.TABLE_SCHEMA AND r.TABLE_NAME = k.TABLE_NAME \
                        AND r.CONSTRAINT_NAME = k.CONSTRAINT_NAME
                        ORDER BY 1, 2, 3, ORDINAL_POSITION",
-        instance: "",
-        counted_twice: None,
         irreversible_deletes: Some(|table| {
             format!(
                 "SELECT TRIGGER_NAME, TABLE_NAME FROM information_schema.TRIGGERS, information_schema.TABLES
@@ -186,6 +183,7 @@ pub const MYSQL: Dialect = Dialect {
             )
         }),
         deleted_rows: "SHOW SESSION STATUS LIKE 'Handler_delete'",
+        ..CatalogQueries::NONE
     },
     types: TypeNames {
         boolean: "tinyint(1)",
@@ -196,11 +194,10 @@ pub const MYSQL: Dialect = Dialect {
         numeric: "decimal(65,30)",
         varchar: (|chars| format!("varchar({chars})"), 4000),
         max_row_chars: 15_000,
+        // JSON is stored as text too, because MySQL's `json` would reorder keys and round numbers.
         text: "longtext",
         exact_collation: " COLLATE utf8mb4_0900_bin",
         bytes: "longblob",
-        // MySQL's `json` would reorder keys and round numbers.
-        json: None,
         date: "date",
         time: Some(|digits| format!("time({digits})")),
         // MySQL's `timestamp` ends in 2038.

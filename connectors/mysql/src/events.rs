@@ -12,6 +12,7 @@ use veilflow_connectors::{Catalog, ChangeSet, Column, Rename, TableName, Type, W
 
 use crate::binlog::BinlogPosition;
 
+#[derive(Default)]
 pub struct EventReader {
     database: String,
     watched: Vec<WatchedTable>,
@@ -35,16 +36,8 @@ impl EventReader {
         snapshot_position: Option<BinlogPosition>,
         bytes_left: usize,
     ) -> Self {
-        Self {
-            database: database.into(),
-            watched: watched.to_vec(),
-            position: BinlogPosition::default(),
-            snapshot_position,
-            touched: ChangeSet { bytes_left, ..ChangeSet::default() },
-            parent_changes: HashSet::new(),
-            has_relevant_event: false,
-            has_late_ddl: false,
-        }
+        let touched = ChangeSet { bytes_left, ..ChangeSet::default() };
+        Self { database: database.into(), watched: watched.to_vec(), snapshot_position, touched, ..Self::default() }
     }
 
     pub fn handle_event(&mut self, event: &Event, stream: &BinlogStream) {
@@ -180,13 +173,10 @@ fn write_key(table: &WatchedTable, row: &BinlogRow, text: &mut String) -> Option
 fn key_part_text(value: &Value, column: &Column) -> Option<String> {
     let native = column.native.as_ref()?;
     let is_unicode = native.collation.iter().any(|collation| collation.contains("utf8"));
+    if ["year", "bit", "timestamp", "mediumint", "set"].iter().any(|prefix| native.type_name.starts_with(prefix)) {
+        return None;
+    }
     match (value, &column.ty) {
-        _ if ["year", "bit", "timestamp", "mediumint", "set"]
-            .iter()
-            .any(|prefix| native.type_name.starts_with(prefix)) =>
-        {
-            None
-        }
         (Value::UInt(number), Type::Integer { .. }) => Some(number.to_string()),
         // The binlog does not always record that a column is unsigned.
         (Value::Int(number), &Type::Integer { bits, signed: false }) => {

@@ -27,12 +27,8 @@ impl Grant {
         let name = |word: &Token| (!word.is("*")).then(|| word.value());
         let join_words = |privilege: &[Token]| privilege.iter().map(|word| word.text).collect::<Vec<_>>().join(" ");
         let privileges = privileges.split(|word| word.is(",")).map(join_words).collect();
-        dot.is(".").then(|| Self {
-            privileges,
-            database: name(database),
-            table: name(table),
-            is_revoke: verb.is("REVOKE"),
-        })
+        let is_revoke = verb.is("REVOKE");
+        dot.is(".").then(|| Self { privileges, database: name(database), table: name(table), is_revoke })
     }
 
     fn has(&self, privilege: &str) -> bool {
@@ -77,14 +73,8 @@ impl Grants {
     pub fn allow(&self, privilege: &str, table: Option<&str>) -> bool {
         // If several patterns match the database, the server applies only the most specific one.
         let specificity = |grant: &Grant| {
-            Some(
-                grant
-                    .database
-                    .as_ref()
-                    .filter(|_| grant.table.is_none() && !grant.is_revoke)?
-                    .find('%')
-                    .unwrap_or(usize::MAX),
-            )
+            let pattern = grant.database.as_ref().filter(|_| grant.table.is_none() && !grant.is_revoke)?;
+            Some(pattern.find('%').unwrap_or(usize::MAX))
         };
         let covering = || self.grants.iter().filter(|grant| grant.covers(&self.database, table));
         let max_specificity = covering().filter_map(specificity).max();

@@ -43,11 +43,7 @@ pub fn load(
     encoded_batches: EncodedBatches,
 ) -> Result<u64> {
     let dialect = session.dialect();
-    let encoding = |column: &Column| match dialect
-        .parse_native_type(column.native.as_ref().map_or("", |native| &native.type_name))
-        .base
-        .as_str()
-    {
+    let encoding = |column: &Column| match dialect.parse_column_type(column).base.as_str() {
         "bit" | "year" => Encoding::Number,
         _ if matches!(column.ty, Type::Bytes { .. }) => Encoding::Hex,
         _ => Encoding::Text,

@@ -9,7 +9,7 @@ pub fn tokenize(sql: &str) -> Vec<Token<'_>> {
 }
 
 /// `mode` is the statement that sets the `sql_mode` under which `sql` was written.
-fn tokenize_in_mode<'a>(mode: &str, sql: &'a str) -> Vec<Token<'a>> {
+pub fn tokenize_in_mode<'a>(mode: &str, sql: &'a str) -> Vec<Token<'a>> {
     if mode.contains("NO_BACKSLASH_ESCAPES") { tokens(&MYSQL_UNESCAPED, sql) } else { tokenize(sql) }
 }
 

@@ -183,16 +183,11 @@ impl Session for MySqlSession {
                 }
             }
             edits.sort_by_key(|(span, _)| span.start);
-            **sql = names::without_foreign_sequences(
-                &splice(sql, edits),
-                self.dialect.write_dialect.advance_sequence.is_some(),
-            );
+            let has_sequences = self.dialect.write_dialect.advance_sequence.is_some();
+            **sql = names::without_foreign_sequences(&splice(sql, edits), has_sequences);
         }
-        Ok(replaced
-            .into_iter()
-            .map(|message| Diagnostic::warning(message, "text may sort and compare differently in the copy"))
-            .chain(versioning_warning)
-            .collect())
+        let warning = |message| Diagnostic::warning(message, "text may sort and compare differently in the copy");
+        Ok(replaced.into_iter().map(warning).chain(versioning_warning).collect())
     }
 
     fn triggers(&mut self, tables: &HashSet<&TableName>, _: &CurrentDatabase) -> Result<Option<Vec<Toggle>>> {

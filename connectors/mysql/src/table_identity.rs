@@ -26,10 +26,9 @@ pub fn read(session: &mut dyn Session, table: Option<(&str, &HashSet<String>)>) 
             "SELECT TABLE_NAME, CONCAT_WS(' ', {fact}) FROM information_schema.{view} \
              WHERE TABLE_SCHEMA = DATABASE(){table_filter}"
         );
-        session
-            .texts(&sql, 2)?
-            .into_iter()
-            .for_each(|row| _ = marks.entry(row[0].clone()).or_default().insert(row[1].clone()));
+        for row in session.texts(&sql, 2)? {
+            marks.entry(row[0].clone()).or_default().insert(row[1].clone());
+        }
     }
     if table.is_some_and(|(_, before)| !before.iter().any(|mark| mark.starts_with("id "))) {
         return Ok(marks);
@@ -41,10 +40,8 @@ pub fn read(session: &mut dyn Session, table: Option<(&str, &HashSet<String>)>) 
     );
     // This query requires the PROCESS privilege.
     let ids = session.texts(&sql, 3).or_else(|error| if error.is_transient { Err(error) } else { Ok(Vec::new()) })?;
-    for row in ids
-        .iter()
-        .filter(|row| row[0] == "1" && (table.is_some() || ids.len() <= MAX_TABLES_FOR_IDS || row[1].contains('#')))
-    {
+    let uses_all_ids = table.is_some() || ids.len() <= MAX_TABLES_FOR_IDS;
+    for row in ids.iter().filter(|row| row[0] == "1" && (uses_all_ids || row[1].contains('#'))) {
         let name = row[1].split('#').next().unwrap_or_default();
         marks.get_mut(name).into_iter().for_each(|marks| _ = marks.insert(format!("id {} {}", row[1], row[2])));
     }

@@ -5,12 +5,12 @@
 
 use std::collections::HashSet;
 
-use veilflow_connectors::tokens::{MYSQL, MYSQL_UNESCAPED, tokens};
 use veilflow_connectors::{Error, Result, TableName};
 use veilflow_sql::{Session, Toggle};
 
 use crate::definitions;
 use crate::grants::Grants;
+use crate::names::tokenize_in_mode;
 
 /// Returns a toggle for each of these tables that has triggers.
 pub fn toggles(session: &mut dyn Session, tables: &HashSet<&TableName>) -> Result<Vec<Toggle>> {
@@ -89,8 +89,7 @@ fn definition(session: &mut dyn Session, trigger: &str) -> Result<[String; 2]> {
 }
 
 fn with_load_guard(create: &str, settings: &str) -> Option<String> {
-    let lexer = if settings.contains("NO_BACKSLASH_ESCAPES") { &MYSQL_UNESCAPED } else { &MYSQL };
-    let words = tokens(lexer, create);
+    let words = tokenize_in_mode(settings, create);
     let head =
         words.windows(3).position(|window| window[0].is("FOR") && window[1].is("EACH") && window[2].is("ROW"))? + 3;
     let is_ordered = words.get(head).is_some_and(|word| word.is("FOLLOWS") || word.is("PRECEDES"));

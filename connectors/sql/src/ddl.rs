@@ -41,10 +41,16 @@ pub fn as_created(dialect: &Dialect, table: &Table, column: &Column) -> Column {
 }
 
 /// Returns a column's name, type and collation, with no constraint or default.
-pub fn bare_column(dialect: &Dialect, column: &Column) -> String {
+fn bare_column(dialect: &Dialect, column: &Column) -> String {
     let native = column.native.clone().unwrap_or_default();
     let collation = native.collation.map(|name| format!(" COLLATE {name}")).unwrap_or_default();
     format!("{} {}{collation}", dialect.quote(&column.name), native.type_name)
+}
+
+/// Returns the DDL of a hidden table that stages values for these columns.
+pub fn create_stage(dialect: &Dialect, stage: &str, columns: &[Column]) -> String {
+    let clauses: Vec<_> = columns.iter().map(|column| bare_column(dialect, column) + dialect.types.nullable).collect();
+    dialect.create_hidden_table(stage, &clauses.join(", "))
 }
 
 /// Whether a column of a new table is created as an identity column.
@@ -98,11 +104,8 @@ impl DdlBuilder {
             let is_same = member.not_null.is_some() != column.nullable
                 && column.was_generated == column.generated_from.is_some()
                 && !(column.counts_up && column.absent && table.primary_key.is_none());
-            Some(format!(
-                "{} {}",
-                dialect.quote(&column.name),
-                rename_columns(dialect, member.clause.as_ref().filter(|_| is_same)?, table)
-            ))
+            let clause = rename_columns(dialect, member.clause.as_ref().filter(|_| is_same)?, table);
+            Some(format!("{} {clause}", dialect.quote(&column.name)))
         };
         let mut members: Vec<String> = table
             .columns
@@ -182,15 +185,13 @@ impl DdlBuilder {
     fn native_keys(&mut self, table: &Table, definitions: &[&Definition]) -> (Option<String>, Vec<String>) {
         let mut primary = None;
         let mut others = Vec::new();
-        for definition in definitions
-            .iter()
-            .filter(|definition| definition.kind.is_index() || definition.kind == DefinitionKind::Check)
-        {
+        for definition in definitions {
             let clause = rename_columns(self.dialect, &definition.statements.concat(), table);
             match definition.kind {
                 DefinitionKind::PrimaryKey => primary = Some(clause),
                 DefinitionKind::Check => others.push(self.constraint(&definition.name, table, &clause)),
-                _ => others.push(clause),
+                kind if kind.is_index() => others.push(clause),
+                _ => {}
             }
         }
         (primary, others)

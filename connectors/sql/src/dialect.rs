@@ -323,15 +323,18 @@ impl Dialect {
         !matches!(self.write_dialect.keys, ForeignKeyHandling::Unenforced)
     }
 
+    /// Whether a session that writes can leave rows that have no parent.
+    pub fn accepts_orphans(&self) -> bool {
+        matches!(self.write_dialect.keys, ForeignKeyHandling::OffForSession(_) | ForeignKeyHandling::Unenforced)
+    }
+
     /// The statements that insert `rows`, which is a SELECT, into some columns of a table.
     pub fn insert(&self, table: &str, columns: &str, rows: &str, has_identity: bool) -> Vec<String> {
         let allow =
             |is_on| self.write_dialect.identity_insert.filter(|_| has_identity).map(|allow| allow(table, is_on));
         let overriding = if has_identity { self.write_dialect.overriding } else { "" };
-        [allow(true), Some(format!("INSERT INTO {table} ({columns}) {overriding} {rows}")), allow(false)]
-            .into_iter()
-            .flatten()
-            .collect()
+        let insert = format!("INSERT INTO {table} ({columns}) {overriding} {rows}");
+        [allow(true), Some(insert), allow(false)].into_iter().flatten().collect()
     }
 
     pub fn unverified(&self) -> Option<Diagnostic> {

@@ -14,8 +14,8 @@ use veilflow_connectors::{
 };
 
 use crate::catalog::{internal_tables, optional_query};
-use crate::ddl::{as_created, bare_column};
-use crate::{CurrentDatabase, Dialect, Driver, EncodedBatch, ForeignKeyHandling, Listing, Session, open};
+use crate::ddl::{as_created, create_stage};
+use crate::{CurrentDatabase, Dialect, Driver, EncodedBatch, Listing, Session, open};
 
 pub struct DatabaseEditor {
     session: Arc<Mutex<Box<dyn Session>>>,
@@ -82,7 +82,7 @@ fn drop_stages(session: &mut dyn Session) -> Result<()> {
 #[async_trait]
 impl Editor for DatabaseEditor {
     fn table(&self, table: &Table) -> String {
-        table.name.schema.iter().chain([&table.name.name]).map(|part| quote(part)).collect::<Vec<_>>().join(".")
+        Dialect::STANDARD.qualify(&table.name)
     }
 
     fn same(&self, _: &Column, left: &str, right: &str) -> String {
@@ -123,22 +123,15 @@ impl Editor for DatabaseEditor {
         let columns: Option<Vec<Column>> = load.carried().map(column).collect();
         let columns = columns
             .ok_or_else(|| Error::new(format!("{} lacks a column", table.name), "add the column back to the table"))?;
-        let column_clauses: Vec<_> =
-            columns.iter().map(|column| bare_column(dialect, column) + dialect.types.nullable).collect();
-        let mut statements = vec![dialect.create_hidden_table(&dialect.quote(&name), &column_clauses.join(", "))];
+        let stage = dialect.quote(&name);
+        let create = create_stage(dialect, &stage, &columns);
+        self.run(move |session| session.execute(&create)).await?;
         if let Some(key) = load.table.row_key().filter(|_| dialect.write_dialect.has_indexes) {
             let key = dialect.list(key.iter().map(|&index| &load.table.columns[index].name));
-            statements.push(format!(
-                "CREATE INDEX {} ON {} ({key})",
-                dialect.quote(&format!("{name}_key")),
-                dialect.quote(&name)
-            ));
+            let sql = format!("CREATE INDEX {} ON {stage} ({key})", dialect.quote(&format!("{name}_key")));
+            // A failure to create the index is ignored: it only saves time, and a long text key cannot be indexed.
+            self.run(move |session| Ok(session.execute(&sql).is_ok())).await?;
         }
-        // A failure to create the index is ignored: it only saves time, and a long text key cannot be indexed.
-        self.run(move |session| {
-            session.execute(&statements[0]).map(|()| statements[1..].iter().for_each(|sql| drop(session.execute(sql))))
-        })
-        .await?;
         self.stages.insert(quote(&name), (load.clone(), columns));
         Ok(quote(&name))
     }
@@ -151,14 +144,10 @@ impl Editor for DatabaseEditor {
         let dialect = self.dialect;
         self.run(move |session| {
             let batches = std::iter::from_fn(|| Handle::current().block_on(batches.next()));
-            let mut encoded_batches = batches.map(|batch| EncodedBatch::of(&batch?, &load, &columns, dialect));
-            session.load(
-                &name,
-                &columns,
-                &mut encoded_batches
-                    .by_ref()
-                    .filter(|encoded_batch| !matches!(encoded_batch, Ok(EncodedBatch { rows: 0, .. }))),
-            )
+            let mut encoded_batches = batches
+                .map(|batch| EncodedBatch::of(&batch?, &load, &columns, dialect))
+                .filter(|encoded_batch| !matches!(encoded_batch, Ok(EncodedBatch { rows: 0, .. })));
+            session.load(&name, &columns, &mut encoded_batches)
         })
         .await
     }
@@ -185,10 +174,8 @@ impl Editor for DatabaseEditor {
                 if let Some(row) = optional_query(session, &query(dialect.queries.irreversible_deletes), 2)?.first() {
                     let message =
                         format!("its trigger {} may delete from {}, which has no transactions", row[0], row[1]);
-                    return Err(Error::new(
-                        message,
-                        "drop the trigger for the delete, as the archive could not bring those rows back",
-                    ));
+                    let help = "drop the trigger for the delete, as the archive could not bring those rows back";
+                    return Err(Error::new(message, help));
                 }
                 session.execute(&sql)?;
                 optional_query(session, &query(dialect.queries.counted_twice), 1)
@@ -204,10 +191,7 @@ impl Editor for DatabaseEditor {
     }
 
     async fn become_replica(&mut self) -> Result<bool> {
-        Ok(matches!(
-            self.dialect.write_dialect.keys,
-            ForeignKeyHandling::OffForSession(_) | ForeignKeyHandling::Unenforced
-        ))
+        Ok(self.dialect.accepts_orphans())
     }
 
     fn control_table(&self, name: &str) -> String {

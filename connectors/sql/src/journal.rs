@@ -2,7 +2,7 @@
 //! is first written to a table in the target, where this run or the next one can find it.
 
 use serde::{Deserialize, Serialize};
-use veilflow_connectors::{Result, TableName};
+use veilflow_connectors::{Error, Result, TableName};
 
 use crate::{Dialect, Session};
 
@@ -75,12 +75,8 @@ pub fn read(session: &mut dyn Session) -> Result<Vec<Entry>> {
     let rows = session.texts(&sql, 2)?;
     let entries = rows.chunk_by(|one, other| one[0] == other[0]).map(|pieces| {
         let json: String = pieces.iter().map(|row| row[1].strip_suffix('.').unwrap_or_default()).collect();
-        serde_json::from_str(&json).map_err(|_| {
-            veilflow_connectors::Error::new(
-                format!("the target's table {JOURNAL} is damaged"),
-                "run the statements that it lists by hand, then drop it",
-            )
-        })
+        let help = "run the statements that it lists by hand, then drop it";
+        serde_json::from_str(&json).map_err(|_| Error::new(format!("the target's table {JOURNAL} is damaged"), help))
     });
     entries.collect()
 }

@@ -52,10 +52,8 @@ pub trait Driver: fmt::Display + Send + Sync + 'static {
             return Ok((vec![first], None));
         }
         let others = (1..budget.workers()).map_while(|_| open(self).ok());
-        Ok((
-            [first].into_iter().chain(others).collect(),
-            Some(Diagnostic::no_snapshot(dialect.title, dialect.snapshot_help)),
-        ))
+        let warning = Diagnostic::no_snapshot(dialect.title, dialect.snapshot_help);
+        Ok(([first].into_iter().chain(others).collect(), Some(warning)))
     }
 
     fn log(&self) -> Option<Box<dyn veilflow_connectors::ChangeLog>> {

@@ -5,11 +5,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use veilflow_connectors::load::{TableState, decide};
 use veilflow_connectors::names::best_match;
 use veilflow_connectors::{
-    Column, Definition, DefinitionKind, Diagnostic, ForeignKey, Load, Result, Table, TableName, TargetWork,
+    Column, Definition, DefinitionKind, Diagnostic, ForeignKey, Load, Mode, Result, Table, TableName, TargetWork, Type,
+    left_out_warnings,
 };
 
 use crate::catalog::{INTERNAL_TABLE_PREFIX, Listing};
-use crate::ddl::{DdlBuilder, as_created, bare_column};
+use crate::ddl::{DdlBuilder, as_created, create_stage};
 use crate::journal::{self, JOURNAL, Toggle};
 use crate::{CurrentDatabase, DatabaseMetadata, Dialect, Session};
 
@@ -89,11 +90,8 @@ impl LoadPlan {
                 Some(existing) => plan.plan_existing_table(session, work, load, existing, stage, &metadata)?,
                 None => {
                     let definitions = load.table.definition.as_deref().and_then(|id| parts.get(id));
-                    let ddl = ddl_builder.table(
-                        &load.table,
-                        definitions.map_or(&[], Vec::as_slice),
-                        &dialect.qualify(&stage),
-                    );
+                    let definitions = definitions.map_or(&[][..], Vec::as_slice);
+                    let ddl = ddl_builder.table(&load.table, definitions, &dialect.qualify(&stage));
                     let columns = load.carried().map(|column| as_created(dialect, &load.table, column)).collect();
                     TablePlacement { name, stage, columns, create: ddl.create, indexes: ddl.indexes, existing: None }
                 }
@@ -109,6 +107,11 @@ impl LoadPlan {
         plan.diagnostics.extend(adapted.into_iter().chain(ddl_builder.warnings));
         plan.warn_of_limits(session, current_database, work)?;
         Ok(plan)
+    }
+
+    /// The names of the tables that are written and already exist.
+    pub fn existing_tables(&self) -> HashSet<&TableName> {
+        self.placements.iter().filter_map(|placement| Some(&placement.existing.as_ref()?.name)).collect()
     }
 
     fn plan_existing_table(
@@ -152,12 +155,7 @@ impl LoadPlan {
             None => as_created(dialect, &load.table, source_column),
         };
         let columns: Vec<Column> = load.carried().map(column).collect();
-        let column_clauses = columns
-            .iter()
-            .map(|column| bare_column(dialect, column) + dialect.types.nullable)
-            .collect::<Vec<_>>()
-            .join(", ");
-        let create = dialect.create_hidden_table(&dialect.qualify(&stage), &column_clauses);
+        let create = create_stage(dialect, &dialect.qualify(&stage), &columns);
         Ok(TablePlacement { name, stage, columns, create, indexes: Vec::new(), existing: Some(existing) })
     }
 
@@ -199,24 +197,17 @@ impl LoadPlan {
     }
 
     fn list_references(&mut self, work: &TargetWork, metadata: &DatabaseMetadata, ddl_builder: &mut DdlBuilder) {
-        let placed: HashMap<&TableName, (&Load, &TablePlacement)> = work
-            .loads
-            .iter()
-            .zip(&self.placements)
-            .map(|(load, placement)| (&load.table.name, (load, placement)))
-            .collect();
+        let tables = work.loads.iter().zip(&self.placements);
+        let placed: HashMap<&TableName, (&Load, &TablePlacement)> =
+            tables.clone().map(|(load, placement)| (&load.table.name, (load, placement))).collect();
         let existing_tables: HashMap<&TableName, &Load> = placed
             .values()
             .filter(|(_, placement)| placement.existing.is_some())
             .map(|(load, placement)| (&placement.name, *load))
             .collect();
-        let mut references = Vec::new();
-        for (load, placement) in
-            work.loads.iter().zip(&self.placements).filter(|(_, placement)| placement.existing.is_none())
-        {
-            for (key, (parent, parent_placement)) in
-                load.table.foreign_keys.iter().filter_map(|key| Some((key, placed.get(&key.parent)?)))
-            {
+        for (load, placement) in tables.filter(|(_, placement)| placement.existing.is_none()) {
+            for key in &load.table.foreign_keys {
+                let Some((parent, parent_placement)) = placed.get(&key.parent) else { continue };
                 let target_name = |name: &String| {
                     parent.position(name).map_or(name, |index| &parent_placement.columns[index].name).clone()
                 };
@@ -226,12 +217,8 @@ impl LoadPlan {
                     parent_columns,
                     ..ddl_builder.with_unused_name(key, &load.table)
                 };
-                references.push(PlannedForeignKey {
-                    child: placement.name.clone(),
-                    may_have_orphans: !key.enforced,
-                    key,
-                    is_new: true,
-                });
+                let child = placement.name.clone();
+                self.references.push(PlannedForeignKey { child, may_have_orphans: !key.enforced, key, is_new: true });
             }
         }
         for (child, key) in &metadata.foreign_keys {
@@ -243,17 +230,12 @@ impl LoadPlan {
                 })
             });
             if existing_tables.contains_key(child)
-                || existing_tables.contains_key(&key.parent) && work.options.mode != veilflow_connectors::Mode::Append
+                || existing_tables.contains_key(&key.parent) && work.options.mode != Mode::Append
             {
-                references.push(PlannedForeignKey {
-                    child: child.clone(),
-                    key: key.clone(),
-                    is_new: false,
-                    may_have_orphans,
-                });
+                let child = child.clone();
+                self.references.push(PlannedForeignKey { child, key: key.clone(), is_new: false, may_have_orphans });
             }
         }
-        self.references = references;
     }
 
     fn list_objects(&mut self, work: &TargetWork, metadata: &DatabaseMetadata) {
@@ -262,11 +244,10 @@ impl LoadPlan {
             .collect();
         let mut all = work.definitions.clone();
         let left_out = all.leave_out(|all, definition| {
-            let mut dependencies = definition
-                .needs
-                .iter()
-                .filter(|_| definition.kind >= DefinitionKind::View || definition.kind.is_routine());
-            dependencies.find_map(|need| {
+            if definition.kind < DefinitionKind::View && !definition.kind.is_routine() {
+                return None;
+            }
+            definition.needs.iter().find_map(|need| {
                 let (load, placement) = tables.get(need.on.as_str())?;
                 let defined = all.find(&need.on)?;
                 let is_renamed =
@@ -275,7 +256,7 @@ impl LoadPlan {
                     .then(|| format!("the {defined} or a column of it has another name in the target"))
             })
         });
-        self.diagnostics.extend(veilflow_connectors::left_out_warnings(&left_out));
+        self.diagnostics.extend(left_out_warnings(&left_out));
         let is_missing = |definition: &&Definition| match definition.kind {
             DefinitionKind::View => {
                 best_match(&definition.name, metadata.catalog.tables.iter(), |table| &table.name.name).is_none()
@@ -298,9 +279,8 @@ impl LoadPlan {
             .filter(|definition| definition.kind == DefinitionKind::Sequence && definition.system == dialect.system);
         if dialect.write_dialect.advance_sequence.is_none() {
             let reason = format!("{} has no sequences, and no defaults that use one", dialect.title);
-            self.diagnostics.extend(veilflow_connectors::left_out_warnings(
-                &sequences.map(|sequence| (sequence.clone(), reason.clone())).collect::<Vec<_>>(),
-            ));
+            let left_out: Vec<_> = sequences.map(|sequence| (sequence.clone(), reason.clone())).collect();
+            self.diagnostics.extend(left_out_warnings(&left_out));
             return Ok(());
         }
         let existing_ids = session.routines()?;
@@ -316,24 +296,21 @@ impl LoadPlan {
         work: &TargetWork,
     ) -> Result<()> {
         let dialect = session.dialect();
-        let existing_tables: HashSet<&TableName> =
-            self.placements.iter().filter_map(|placement| Some(&placement.existing.as_ref()?.name)).collect();
+        let existing_tables = self.existing_tables();
         if !existing_tables.is_empty() {
             match session.triggers(&existing_tables, current_database)? {
                 Some(triggers) => self.triggers = triggers,
                 None if !dialect.enforces_keys() => {}
-                None => self.diagnostics.push(Diagnostic::warning(
-                    format!(
-                        "triggers cannot be turned off in {}, and any on the target's tables will fire",
-                        dialect.title
-                    ),
-                    "disable them for the run",
-                )),
+                None => {
+                    let title = dialect.title;
+                    let message =
+                        format!("triggers cannot be turned off in {title}, and any on the target's tables will fire");
+                    self.diagnostics.push(Diagnostic::warning(message, "disable them for the run"));
+                }
             }
         }
         let is_text = |column: &Column| {
-            column.native_in(dialect.system).is_none()
-                && matches!(column.ty, veilflow_connectors::Type::Text { .. } | veilflow_connectors::Type::Bytes { .. })
+            column.native_in(dialect.system).is_none() && matches!(column.ty, Type::Text { .. } | Type::Bytes { .. })
         };
         if dialect.write_dialect.empty_is_null && work.loads.iter().flat_map(Load::carried).any(is_text) {
             let message = format!("{} has no empty text or bytes, so any such value becomes NULL", dialect.title);

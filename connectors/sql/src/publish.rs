@@ -1,7 +1,5 @@
 //! Commits a run: renames the new tables into place, then loads the existing tables in a single transaction.
 
-use std::collections::HashSet;
-
 use veilflow_connectors::work::duplicate_key_error;
 use veilflow_connectors::{
     CommitOutcome, DefinitionKind, Diagnostic, Error, LoadCounts, Mode, Result, TableName, TargetWork, TransactionStep,
@@ -11,7 +9,7 @@ use veilflow_connectors::{
 use crate::catalog::INTERNAL_TABLE_PREFIX;
 use crate::ddl::{foreign_key, is_identity};
 use crate::journal::{self, Entry, Toggle};
-use crate::load_plan::{LoadPlan, PlannedForeignKey};
+use crate::load_plan::{LoadPlan, PlannedForeignKey, TablePlacement};
 use crate::{ForeignKeyHandling, Session, UpdateSyntax, duplicate_keys_sql, transfer};
 
 pub struct Publisher<'a> {
@@ -103,11 +101,8 @@ impl Publisher<'_> {
                 let columns = needs.filter_map(|need| load.table.defined_as(need.for_column.as_ref()?));
                 for column in columns.filter(|column| column.is_masked && matches!(column.ty, Type::Integer { .. })) {
                     let aggregate = if position.step < 0 { "min" } else { "max" };
-                    let sql = format!(
-                        "SELECT {aggregate}({}) FROM {}",
-                        dialect.quote(&column.name),
-                        dialect.qualify(&placement.name)
-                    );
+                    let column = dialect.quote(&column.name);
+                    let sql = format!("SELECT {aggregate}({column}) FROM {}", dialect.qualify(&placement.name));
                     if let Some(last) = self.session.number(&sql)? {
                         self.session.execute(&advance(&name, last, true))?;
                     }
@@ -123,12 +118,7 @@ impl Publisher<'_> {
         let plan = self.plan;
         let mut warnings = Vec::new();
         self.rename_new_tables()?;
-        let existing_tables: HashSet<&TableName> = plan
-            .placements
-            .iter()
-            .filter(|placement| placement.existing.is_some())
-            .map(|placement| &placement.name)
-            .collect();
+        let existing_tables = plan.existing_tables();
         let (after_load, before_load): (Vec<_>, Vec<_>) = plan
             .references
             .iter()
@@ -138,7 +128,7 @@ impl Publisher<'_> {
             drops.filter(|_| !matches!(dialect.write_dialect.keys, ForeignKeyHandling::OffForSession(_))).collect();
         journal::write(self.session, &drops)?;
         for reference in before_load {
-            let skips_check = reference.may_have_orphans && self.accepts_orphans();
+            let skips_check = reference.may_have_orphans && dialect.accepts_orphans();
             if skips_check || self.check_orphans(reference, &mut warnings)? {
                 self.add_key(reference, &mut warnings)?;
             }
@@ -148,11 +138,9 @@ impl Publisher<'_> {
         if self.work.stamp.key_fingerprint.is_some() && !plan.has_ledger {
             let columns =
                 format!("table_name {}, key_fingerprint {}", dialect.types.varchar(600), dialect.types.varchar(64));
-            journal::write(
-                self.session,
-                &[Entry::with_undo(format!("DROP TABLE {}", dialect.quote(INTERNAL_TABLE_PREFIX)))],
-            )?;
-            self.session.execute(&dialect.create_hidden_table(&dialect.quote(INTERNAL_TABLE_PREFIX), &columns))?;
+            let ledger = dialect.quote(INTERNAL_TABLE_PREFIX);
+            journal::write(self.session, &[Entry::with_undo(format!("DROP TABLE {ledger}"))])?;
+            self.session.execute(&dialect.create_hidden_table(&ledger, &columns))?;
         }
         failpoint("moving")?;
         let work = self.work;
@@ -171,12 +159,12 @@ impl Publisher<'_> {
         // The rows are committed, so later failures can only be reported as warnings.
         let mut failures = Vec::from_iter(self.session.run_all(dialect.write_dialect.settings).err());
         failures.extend(keys_to_add.into_iter().filter_map(|reference| self.add_key(reference, &mut warnings).err()));
-        for (index, placement) in
-            plan.placements.iter().enumerate().filter(|(_, placement)| placement.existing.is_some())
-        {
-            failures.extend(
-                self.restart_identity(index, &placement.name).err().map(|error| error.in_table(&placement.name)),
-            );
+        for (index, placement) in plan.placements.iter().enumerate() {
+            if placement.existing.is_some()
+                && let Err(error) = self.restart_identity(index, &placement.name)
+            {
+                failures.push(error.in_table(&placement.name));
+            }
         }
         failures.extend(self.advance_sequences().err());
         warnings.extend(
@@ -195,10 +183,8 @@ impl Publisher<'_> {
             ..Entry::with_undo(rename(&placement.name, &placement.stage))
         });
         journal::write(self.session, &undo_entries.collect::<Vec<_>>())?;
-        new().try_for_each(|placement| {
-            self.session
-                .execute(&rename(&placement.stage, &placement.name))
-                .map_err(|error| error.in_table(&placement.name))
+        new().try_for_each(|TablePlacement { stage, name, .. }| {
+            self.session.execute(&rename(stage, name)).map_err(|error| error.in_table(name))
         })
     }
 
@@ -206,46 +192,32 @@ impl Publisher<'_> {
         foreign_key(self.session.dialect(), &self.session.dialect().qualify(&reference.child), &reference.key)
     }
 
-    fn accepts_orphans(&self) -> bool {
-        matches!(
-            self.session.dialect().write_dialect.keys,
-            ForeignKeyHandling::OffForSession(_) | ForeignKeyHandling::Unenforced
-        )
-    }
-
     /// Checks a foreign key for orphans, and returns whether the target can have the key. Fails if the run would
     /// violate it.
     fn check_orphans(&mut self, reference: &PlannedForeignKey, warnings: &mut Vec<Diagnostic>) -> Result<bool> {
         let dialect = self.session.dialect();
         let PlannedForeignKey { child, key, .. } = reference;
-        let pairs = || {
-            key.columns
-                .iter()
-                .zip(&key.parent_columns)
-                .map(|(child_column, parent_column)| (dialect.quote(child_column), dialect.quote(parent_column)))
-        };
-        let not_null: String = pairs().map(|(child_column, _)| format!("c.{child_column} IS NOT NULL AND ")).collect();
-        let on = pairs()
-            .map(|(child_column, parent_column)| format!("p.{parent_column} = c.{child_column}"))
-            .collect::<Vec<_>>()
-            .join(" AND ");
+        let columns = key.columns.iter().map(|name| dialect.quote(name));
+        let pairs = columns.zip(key.parent_columns.iter().map(|name| dialect.quote(name)));
+        let not_null: String = pairs.clone().map(|(column, _)| format!("c.{column} IS NOT NULL AND ")).collect();
+        let on: Vec<_> = pairs.map(|(column, parent_column)| format!("p.{parent_column} = c.{column}")).collect();
+        let on = on.join(" AND ");
         let table = dialect.qualify(child);
         let parent = dialect.qualify(&key.parent);
-        let orphans = self
-            .session
-            .count(&format!("{table} c WHERE {not_null}NOT EXISTS (SELECT 1 FROM {parent} p WHERE {on})"))?;
+        let from = format!("{table} c WHERE {not_null}NOT EXISTS (SELECT 1 FROM {parent} p WHERE {on})");
+        let orphans = self.session.count(&from)?;
         let message =
             format!("{orphans} rows of {child} ({}) have no parent in {}", key.columns.join(", "), key.parent);
         match orphans {
             0 => return Ok(true),
-            _ if reference.may_have_orphans && self.accepts_orphans() => {
+            _ if reference.may_have_orphans && dialect.accepts_orphans() => {
                 warnings.push(Diagnostic::warning(message, "correct the source"))
             }
             _ if reference.may_have_orphans && reference.is_new => warnings
                 .push(Diagnostic::warning(format!("{message}, so that foreign key is left out"), "correct the source")),
             _ => return Err(Error::new(message, "copy the rows that they refer to, or add that table to the flow")),
         }
-        Ok(self.accepts_orphans())
+        Ok(dialect.accepts_orphans())
     }
 
     /// A key that the system rejects, such as one with a second cascade path, causes a warning instead of failing the
@@ -260,27 +232,20 @@ impl Publisher<'_> {
         let dialect = self.session.dialect();
         let existing_ids = self.session.routines()?;
         let objects = self.plan.objects.iter().filter(|object| !existing_ids.contains(&object.id));
-        let drops = objects.clone().map(|object| {
-            let kind = if object.kind == DefinitionKind::View {
-                "view"
-            } else {
-                object.id.split(' ').next().unwrap_or_default()
-            };
-            Entry::with_undo(format!("DROP {kind} {}", dialect.quote(&object.name)))
-        });
         // Triggers get no undo entry: a trigger is dropped with its table, and another table may have one of the same
         // name.
-        let drops = drops
-            .zip(objects.clone())
-            .filter(|(_, object)| object.kind != DefinitionKind::Trigger)
-            .map(|(entry, _)| entry);
+        let drops = objects.clone().filter_map(|object| {
+            let kind = match object.kind {
+                DefinitionKind::Trigger => return None,
+                DefinitionKind::View => "view",
+                _ => object.id.split(' ').next().unwrap_or_default(),
+            };
+            Some(Entry::with_undo(format!("DROP {kind} {}", dialect.quote(&object.name))))
+        });
         journal::write(self.session, &drops.collect::<Vec<_>>())?;
         for object in objects {
-            warn_on_failure(
-                object.statements.iter().try_for_each(|sql| self.session.execute(sql)),
-                format_args!("the {object}"),
-                warnings,
-            )?;
+            let outcome = object.statements.iter().try_for_each(|sql| self.session.execute(sql));
+            warn_on_failure(outcome, format_args!("the {object}"), warnings)?;
             self.session.run_all(dialect.write_dialect.settings)?;
         }
         Ok(())

@@ -162,13 +162,8 @@ impl<'a> RowSink<'a> {
             true
         };
         let scan = Scan::of_query(&[], Type::Null, width);
-        RowSink::read(
-            Batcher::new(scan, Budget::new(Budget::DEFAULT_MEMORY, 1), types::widen),
-            false,
-            &mut collect_batch,
-            fetch,
-        )
-        .map(|()| text_rows)
+        let batcher = Batcher::new(scan, Budget::new(Budget::DEFAULT_MEMORY, 1), types::widen);
+        RowSink::read(batcher, false, &mut collect_batch, fetch).map(|()| text_rows)
     }
 
     pub fn width(&self) -> usize {

@@ -41,23 +41,13 @@ impl DatabaseSource {
         sessions[0].run_all(&[dialect.unlock])?;
         let mut unprotected: Vec<String> = metadata.without_transactions.iter().map(ToString::to_string).collect();
         unprotected.sort();
-        let engine_warning = (!unprotected.is_empty()).then(|| {
-            Diagnostic::no_snapshot(
-                &format!("the storage engine of {}", unprotected.join(", ")),
-                Dialect::STANDARD.snapshot_help,
-            )
-        });
+        let engine = format!("the storage engine of {}", unprotected.join(", "));
+        let engine_warning =
+            (!unprotected.is_empty()).then(|| Diagnostic::no_snapshot(&engine, Dialect::STANDARD.snapshot_help));
         metadata.catalog.diagnostics.extend([dialect.unverified(), warning, engine_warning].into_iter().flatten());
         let invalid_dates = database.invalid_dates.filter(|_| dialect.invalid_date.is_some());
-        Ok(Self {
-            dialect,
-            current_database,
-            metadata: metadata.into(),
-            marks,
-            pool: Pool::of(sessions),
-            invalid_dates,
-            budget,
-        })
+        let pool = Pool::of(sessions);
+        Ok(Self { dialect, current_database, metadata: metadata.into(), marks, pool, invalid_dates, budget })
     }
 
     /// Runs `work` on one of the sessions.
@@ -74,7 +64,7 @@ impl DatabaseSource {
     }
 
     fn read_expression(&self, sql: &str, column: &Column) -> String {
-        (self.dialect.parse_native_type(column.native.as_ref().map_or("", |native| &native.type_name)).read)(sql)
+        (self.dialect.parse_column_type(column).read)(sql)
     }
 
     /// Returns the first column of the row key, if it is an integer and so can be split into ranges.
@@ -105,13 +95,9 @@ impl DatabaseSource {
                 session.in_client_zone(|session| session.fetch(&sql, rows))?;
                 marks.map_or(Ok(()), |marks| check_same_table(session, &table.name, &marks))
             };
-            RowSink::read(
-                Batcher::new(scan, budget, widen),
-                nulls_invalid_dates,
-                &mut |batch| sender.blocking_send(batch).is_ok(),
-                read,
-            )
-            .map_err(|error| error.in_table(&table))
+            let mut deliver = |batch| sender.blocking_send(batch).is_ok();
+            RowSink::read(Batcher::new(scan, budget, widen), nulls_invalid_dates, &mut deliver, read)
+                .map_err(|error| error.in_table(&table))
         });
         let final_error = stream::once(reader.await?)
             .filter_map(|outcome| async { outcome.unwrap_or_else(|error| Err(error.into())).err().map(Err) });
@@ -206,11 +192,8 @@ impl RowFinder for DatabaseSource {
         let Some(key) = integer_key(table) else {
             let sortable = |column: &Column| match self.dialect.sortable {
                 Some(sortable) => Some(sortable(&self.select_expression(column))),
-                None => column
-                    .native
-                    .iter()
-                    .all(|native| !self.dialect.parse_native_type(&native.type_name).is_large())
-                    .then(|| quote(&column.name)),
+                None if column.native.is_some() && self.dialect.parse_column_type(column).is_large() => None,
+                None => Some(quote(&column.name)),
             };
             let rows = numbered(table, &qualified(table), sortable, [list, condition]);
             return Ok(format!("SELECT {list} {id} FROM {rows} {name} WHERE {condition}"));
@@ -221,11 +204,8 @@ impl RowFinder for DatabaseSource {
             let is_signed = matches!(key.ty, Type::Integer { signed: true, .. });
             let ids: Vec<String> =
                 ids.iter().map(|id| if is_signed { (id as i64).to_string() } else { id.to_string() }).collect();
-            let lists = ids.chunks(max_ids).map(|ids| in_list(&column, &ids.join(",")));
-            sql = format!(
-                "({}) AND ",
-                lists.chain(ids.is_empty().then(|| "1 = 0".into())).collect::<Vec<_>>().join(" OR ")
-            );
+            let lists: Vec<_> = ids.chunks(max_ids).map(|ids| in_list(&column, &ids.join(","))).collect();
+            sql = format!("({}) AND ", if lists.is_empty() { "1 = 0".into() } else { lists.join(" OR ") });
         }
         let id_expression = (self.dialect.id)(&column);
         Ok(format!("SELECT {list} {id_expression} AS {id} FROM {} {name} WHERE {sql}({condition})", qualified(table)))

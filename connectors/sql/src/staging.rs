@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use veilflow_connectors::error::{fail_on_blocking, target_is_busy};
 use veilflow_connectors::target::drain;
 use veilflow_connectors::{
-    Batches, CommitOutcome, Error, Mode, Receipt, Result, Staging, TargetWork, TransactionStep, total_rows,
+    Batches, CommitOutcome, Diagnostic, Error, Mode, Receipt, Result, Staging, TargetWork, TransactionStep, total_rows,
 };
 
 use crate::catalog::{INTERNAL_TABLE_PREFIX, internal_tables};
@@ -17,12 +17,12 @@ use crate::load_plan::LoadPlan;
 use crate::pool::Pool;
 use crate::publish::Publisher;
 use crate::target::DatabaseTarget;
-use crate::{EncodedBatch, Session};
+use crate::{Dialect, EncodedBatch, Session};
 
 const LOCK_TABLE: &str = "_veilflow_lock";
 
 pub struct DatabaseStaging {
-    target: DatabaseTarget,
+    dialect: &'static Dialect,
     work: Arc<TargetWork>,
     plan: Arc<LoadPlan>,
     pool: Arc<Pool>,
@@ -73,10 +73,10 @@ impl DatabaseStaging {
         let mut plan = LoadPlan::of(&mut *session, &target.current_database, &work)?;
         fail_on_blocking(std::mem::take(&mut plan.diagnostics))?;
         Self::create(&mut *session, &plan, &work).inspect_err(|_| drop(clear(&mut *session)))?;
-        let pool_target = target.clone();
+        let dialect = target.dialect;
         let pool_work = work.clone();
-        let pool = Pool::on_demand(2 * target.budget.workers(), move || pool_target.session(&pool_work));
-        Ok(Self { target, work, plan: plan.into(), pool, lock: Some(lock_session).into() })
+        let pool = Pool::on_demand(2 * target.budget.workers(), move || target.session(&pool_work));
+        Ok(Self { dialect, work, plan: plan.into(), pool, lock: Some(lock_session).into() })
     }
 
     fn create(session: &mut dyn Session, plan: &LoadPlan, work: &TargetWork) -> Result<()> {
@@ -96,7 +96,8 @@ impl DatabaseStaging {
             sequence
                 .statements
                 .iter()
-                .try_for_each(|sql| session.execute(sql).map_err(|error| error.within(sequence)))?;
+                .try_for_each(|sql| session.execute(sql))
+                .map_err(|error| error.within(sequence))?;
         }
         let mut tables = plan.placements.iter().zip(&work.loads);
         tables.try_for_each(|(placement, load)| {
@@ -124,7 +125,7 @@ impl DatabaseStaging {
         });
         let loader = loader.await?;
         while let Some(batch) = batches.try_next().await? {
-            let encoded_batch = EncodedBatch::of(&batch, load, &placement.columns, self.target.dialect)?;
+            let encoded_batch = EncodedBatch::of(&batch, load, &placement.columns, self.dialect)?;
             if encoded_batch.rows > 0 && sender.send(Some(encoded_batch)).await.is_err() {
                 break;
             }
@@ -135,11 +136,11 @@ impl DatabaseStaging {
 
     async fn release(&self) -> Result<()> {
         self.pool.wait_until_idle().await;
-        let target = self.target.clone();
+        let settings = self.dialect.write_dialect.settings;
         let lock_session = self.lock.lock().unwrap_or_else(PoisonError::into_inner).take();
         let cleared = self.pool.run(move |session| {
             let Some(mut lock_session) = lock_session else { return Ok(()) };
-            let cleared = session.run_all(target.dialect.write_dialect.settings).and_then(|()| clear(session));
+            let cleared = session.run_all(settings).and_then(|()| clear(session));
             lock_session.transact(TransactionStep::Rollback).ok();
             cleared
         });
@@ -153,7 +154,7 @@ impl Staging for DatabaseStaging {
         if self.work.options.mode == Mode::Update && self.plan.placements[index].existing.is_none() {
             return Ok(Receipt::of(drain(batches).await?));
         }
-        let can_retry = self.target.dialect.write_dialect.loads_in_transaction;
+        let can_retry = self.dialect.write_dialect.loads_in_transaction;
         self.load(index, batches)
             .await
             .map(Receipt::of)
@@ -175,10 +176,8 @@ impl Staging for DatabaseStaging {
         let mut committed = published.await?;
         if let Err(error) = self.release().await {
             let message = format!("the rows are committed, but triggers or keys may still be off: {error}");
-            committed.warnings.push(veilflow_connectors::Diagnostic::warning(
-                message,
-                "run again: the next run starts by turning them back on",
-            ));
+            let help = "run again: the next run starts by turning them back on";
+            committed.warnings.push(Diagnostic::warning(message, help));
         }
         Ok(committed)
     }

@@ -20,13 +20,9 @@ pub fn duplicate_keys_sql(table: &str, key: &[String]) -> String {
 /// Returns the quoted target names of the columns that match staged rows to existing ones. It is empty if rows are not
 /// matched.
 pub fn match_key(dialect: &Dialect, load: &Load, placement: &TablePlacement, mode: Mode) -> Vec<String> {
-    let names =
-        placement.existing.as_ref().filter(|_| mode.adds()).and_then(|existing| load.matching_key(existing, mode));
-    names
-        .iter()
-        .flatten()
-        .filter_map(|name| Some(dialect.quote(&placement.columns[load.position(name)?].name)))
-        .collect()
+    let existing = placement.existing.as_ref().filter(|_| mode.adds());
+    let names = existing.and_then(|existing| load.matching_key(existing, mode)).unwrap_or_default();
+    names.iter().filter_map(|name| Some(dialect.quote(&placement.columns[load.position(name)?].name))).collect()
 }
 
 /// Fails if two staged rows would match one row of the table.
@@ -88,14 +84,9 @@ pub fn transfer(
     if mode != Mode::Update && rows > matched {
         let has_identity = written.iter().any(|(_, counts_up)| *counts_up);
         let list = written.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
-
         let condition = if matched > 0 { format!(" WHERE NOT {row_exists}") } else { String::new() };
-        statements.extend(dialect.insert(
-            &table,
-            &list,
-            &format!("SELECT {list} FROM {stage} s{condition}"),
-            has_identity,
-        ));
+        let select = format!("SELECT {list} FROM {stage} s{condition}");
+        statements.extend(dialect.insert(&table, &list, &select, has_identity));
     }
     let statements: Vec<&str> = statements.iter().map(String::as_str).collect();
     if !(dialect.write_dialect.has_ambiguous_local_times && placement.columns.iter().any(|column| column.ty.has_zone()))

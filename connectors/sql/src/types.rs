@@ -1,6 +1,6 @@
 //! Maps a system's type names to the neutral types, and back.
 
-use veilflow_connectors::{SemanticType, Type, Unit};
+use veilflow_connectors::{Column, SemanticType, Type, Unit};
 
 use crate::{Dialect, Expression};
 
@@ -78,6 +78,10 @@ fn find_by_name<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
 }
 
 impl Dialect {
+    pub fn parse_column_type(&self, column: &Column) -> ParsedType {
+        self.parse_native_type(column.native.as_ref().map_or("", |native| &native.type_name))
+    }
+
     pub fn parse_native_type(&self, native: &str) -> ParsedType {
         let whole = native.to_lowercase();
         let (before, rest) = whole.split_once(['(', '<']).unwrap_or((&whole, ")"));
@@ -218,7 +222,6 @@ pub struct TypeNames {
     pub bytes: &'static str,
     /// The binary type for a key column.
     pub short_bytes: &'static str,
-    pub json: Option<&'static str>,
     pub uuid: Option<&'static str>,
     pub date: &'static str,
     pub time: Option<fn(digits: u8) -> String>,
@@ -253,7 +256,6 @@ impl TypeNames {
         exact_collation: "",
         bytes: "BLOB",
         short_bytes: "VARBINARY(255)",
-        json: None,
         uuid: None,
         date: "DATE",
         time: Some(|digits| format!("TIME({digits})")),
@@ -299,9 +301,6 @@ impl TypeNames {
             Type::Timestamp { unit, zone: Some(_) } => with_precision(self.zoned.unwrap_or(self.timestamp), unit),
             Type::Timestamp { unit, .. } => with_precision(self.timestamp, unit),
             _ if is_key => self.varchar(DEFAULT_KEY_CHARS),
-            Type::Json | Type::List { .. } | Type::Struct { .. } | Type::Map { .. } => {
-                self.json.unwrap_or(self.text).into()
-            }
             _ => self.text.into(),
         }
     }
