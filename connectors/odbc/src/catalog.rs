@@ -29,12 +29,17 @@ unsafe extern "system" {
     ) -> SqlReturn;
 }
 
-fn text_rows(cursor: impl Cursor, width: usize) -> Result<Rows> {
+fn text_rows(cursor: Result<impl Cursor, odbc_api::Error>, width: usize) -> Result<Rows> {
+    let cursor = cursor.map_err(driver_error)?;
     RowSink::gather(width, |rows| read_rows(cursor, rows))
 }
 
-fn pick(row: &[String], indexes: &[usize]) -> Vec<String> {
-    indexes.iter().map(|&index| row[index].clone()).collect()
+fn owned_row(cells: &[&str]) -> Vec<String> {
+    cells.iter().map(|&cell| cell.into()).collect()
+}
+
+fn flag(is_set: bool) -> &'static str {
+    if is_set { "1" } else { "0" }
 }
 
 /// Lists a table's indexes. The result is empty if the driver cannot report them.
@@ -61,7 +66,7 @@ fn statistics(statement: &mut Preallocated<impl AsStatementRef>, schema: &str, t
         return Ok(Vec::new());
     }
     // SAFETY: the call succeeded, so the statement has a result.
-    text_rows(unsafe { CursorImpl::new(handle) }, 13)
+    text_rows(Ok(unsafe { CursorImpl::new(handle) }), 13)
 }
 
 pub fn list(session: &mut OdbcSession, listing: Listing) -> Result<Rows> {
@@ -76,67 +81,40 @@ pub fn list(session: &mut OdbcSession, listing: Listing) -> Result<Rows> {
     let mut statement = session.connection.preallocate().map_err(driver_error)?;
     let is_user_schema =
         |schema: &str| !SYSTEM_SCHEMAS.split(' ').any(|system_schema| schema.eq_ignore_ascii_case(system_schema));
-    let mut tables = text_rows(statement.tables_cursor(&catalog, "%", "%", "TABLE,VIEW").map_err(driver_error)?, 4)?;
+    let mut tables = text_rows(statement.tables_cursor(&catalog, "%", "%", "TABLE,VIEW"), 4)?;
     tables.retain(|row| is_user_schema(&row[1]));
     let mut listed = Vec::new();
     for table in &tables {
         let (schema, name) = (table[1].as_str(), table[2].as_str());
         match listing {
-            Listing::Tables => listed.push(vec![
-                schema.into(),
-                name.into(),
-                table[3].get(..1).unwrap_or_default().into(),
-                String::new(),
-            ]),
+            Listing::Tables => listed.push(owned_row(&[schema, name, table[3].get(..1).unwrap_or_default(), ""])),
             // The driver treats the names as patterns, so they may match other tables too.
             Listing::Columns => {
-                let rows = text_rows(
-                    statement.columns_cursor(&catalog, schema, &name.replace('\\', "_"), "%").map_err(driver_error)?,
-                    13,
-                )?;
+                let rows = text_rows(statement.columns_cursor(&catalog, schema, &name.replace('\\', "_"), "%"), 13)?;
                 listed.extend(rows.iter().filter(|row| row[1] == schema && row[2] == name).map(|row| column_row(row)));
             }
             Listing::Indexes if table[3] == "TABLE" => {
-                let mut key = text_rows(
-                    statement
-                        .primary_keys_cursor(None, Some(schema).filter(|schema_name| !schema_name.is_empty()), name)
-                        .map_err(driver_error)?,
-                    6,
-                )?;
+                let key_schema = Some(schema).filter(|schema| !schema.is_empty());
+                let mut key = text_rows(statement.primary_keys_cursor(None, key_schema, name), 6)?;
                 key.sort_by_key(|row| row[4].parse::<u32>().ok());
-                listed.extend(key.iter().map(|row| {
-                    vec![schema.into(), name.into(), row[5].clone(), "P".into(), row[3].clone(), String::new()]
-                }));
+                listed.extend(key.iter().map(|row| owned_row(&[schema, name, &row[5], "P", &row[3], ""])));
                 let is_secondary_index =
                     |row: &&Vec<String>| row[6] != "0" && key.iter().all(|key_row| key_row[5] != row[5]);
                 listed.extend(statistics(&mut statement, schema, name)?.iter().filter(is_secondary_index).map(|row| {
                     let kind = [["I", "i"], ["U", "u"]][usize::from(row[3] == "0")][usize::from(!row[12].is_empty())];
-                    vec![
-                        schema.into(),
-                        name.into(),
-                        row[5].clone(),
-                        kind.into(),
-                        row[8].clone(),
-                        u8::from(row[9] == "D").to_string(),
-                    ]
+                    owned_row(&[schema, name, &row[5], kind, &row[8], flag(row[9] == "D")])
                 }));
             }
             Listing::ForeignKeys if table[3] == "TABLE" => {
-                listed.extend(foreign_keys(text_rows(
-                    statement.foreign_keys_cursor("", "", "", &catalog, schema, name).map_err(driver_error)?,
-                    12,
-                )?));
+                let rows = text_rows(statement.foreign_keys_cursor("", "", "", &catalog, schema, name), 12)?;
+                listed.extend(foreign_keys(rows));
             }
             _ => {}
         }
     }
     if listing == Listing::Schemas {
-        listed.extend(
-            text_rows(statement.tables_cursor("", "%", "", "").map_err(driver_error)?, 2)?
-                .iter()
-                .chain(&tables)
-                .map(|row| pick(row, &[1])),
-        );
+        let schemas = text_rows(statement.tables_cursor("", "%", "", ""), 2)?;
+        listed.extend(schemas.iter().chain(&tables).map(|row| owned_row(&[&row[1]])));
     }
     Ok(listed)
 }
@@ -156,28 +134,22 @@ fn column_row(row: &[String]) -> Vec<String> {
         _ => base_type.clone(),
     };
     let is_identity = name.contains("identity") || name.contains("serial");
-    let flags = [row[10] != "0", is_identity].map(|flag| u8::from(flag).to_string());
-    [pick(row, &[1, 2, 3]), vec![ty, flags[0].clone(), row[12].clone(), flags[1].clone(), String::new(), String::new()]]
-        .concat()
+    owned_row(&[&row[1], &row[2], &row[3], &ty, flag(row[10] != "0"), &row[12], flag(is_identity), "", ""])
 }
 
 /// Converts one table's foreign keys. If the driver reports no names, keys to the same parent are distinguished by the
 /// order in which their rows occur.
 fn foreign_keys(rows: Vec<Vec<String>>) -> Vec<Vec<String>> {
-    let action = |code: &String| {
-        ["CASCADE", "RESTRICT", "SET NULL", "NO ACTION", "SET DEFAULT"]
-            .get(code.parse().unwrap_or(3))
-            .copied()
-            .unwrap_or_default()
-            .into()
-    };
+    const ACTIONS: [&str; 5] = ["CASCADE", "RESTRICT", "SET NULL", "NO ACTION", "SET DEFAULT"];
+    let action = |code: &String| ACTIONS.get(code.parse().unwrap_or(3)).copied().unwrap_or_default();
     let mut keys = Vec::new();
     for (at, row) in rows.iter().enumerate() {
         let occurrence =
             rows[..at].iter().filter(|earlier_row| earlier_row[1..3] == row[1..3] && earlier_row[8] == row[8]).count();
         let name = if row[11].is_empty() { format!("\0{} {} {occurrence}", row[1], row[2]) } else { row[11].clone() };
-        let key = [pick(row, &[5, 6]), vec![name], pick(row, &[7, 1, 2, 3]), vec![action(&row[9]), action(&row[10])]]
-            .concat();
+        let child = [&*row[5], &row[6], &name, &row[7]];
+        let parent = [&*row[1], &row[2], &row[3]];
+        let key = owned_row(&[&child[..], &parent, &[action(&row[9]), action(&row[10])]].concat());
         keys.push((row[8].parse::<u32>().ok(), key));
     }
     keys.sort_by(|one, other| (&one.1[2], one.0).cmp(&(&other.1[2], other.0)));

@@ -140,12 +140,8 @@ impl OdbcSession {
         let batch_rows = (MAX_BUFFER_BYTES / longest.iter().map(|length| 2 * length + 10).sum::<usize>())
             .clamp(1, encoded_batch.rows);
         let parameters = columns.iter().zip(&longest).map(|(column, &longest)| parameter(&column.ty, longest));
-        let mut inserter = self
-            .connection
-            .prepare(sql)
-            .map_err(driver_error)?
-            .into_column_inserter(batch_rows, parameters)
-            .map_err(driver_error)?;
+        let statement = self.connection.prepare(sql).map_err(driver_error)?;
+        let mut inserter = statement.into_column_inserter(batch_rows, parameters).map_err(driver_error)?;
         for start in (0..encoded_batch.rows).step_by(batch_rows) {
             let count = batch_rows.min(encoded_batch.rows - start);
             inserter.set_num_rows(count);
@@ -211,10 +207,7 @@ impl Session for OdbcSession {
     }
 
     fn list(&mut self, listing: Listing) -> Result<Vec<Vec<String>>> {
-        match listing {
-            _ if !self.dialect.queries.tables.is_empty() => listing.by_query(self),
-            _ => catalog::list(self, listing),
-        }
+        if self.dialect.queries.tables.is_empty() { catalog::list(self, listing) } else { listing.by_query(self) }
     }
 }
 

@@ -43,7 +43,6 @@ pub const ORACLE: Dialect = Dialect {
             "SELECT SYS_CONTEXT('USERENV', 'DB_NAME') || '/' || SYS_CONTEXT('USERENV', 'SERVICE_NAME') || '/' ||",
             ", SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') FROM dual"
         ),
-        schemas: "",
         tables: with_current_schema!(
             "SELECT owner, table_name, kind, NULL FROM (SELECT owner, table_name, 'T' kind FROM all_tables
              WHERE iot_name IS NULL AND duration IS NULL AND table_name NOT LIKE 'BIN$%'

@@ -83,13 +83,9 @@ fn push_value(row: &Row, column: usize, rows: &mut RowSink) -> Result<()> {
         let number = row.get::<OracleNumber>(column).map(|number| number.to_string());
         let float =
             || row.get::<f64>(column).or_else(|_| row.get::<f32>(column).map(f64::from)).map(|float| float.to_string());
-        rows.push(Some(
-            number
-                .or_else(|_| float())
-                .or_else(|_| row.get::<bool>(column).map(|flag| flag.to_string()))
-                .map_err(driver_error)?
-                .as_bytes(),
-        ))
+        let flag = || row.get::<bool>(column).map(|flag| flag.to_string());
+        let text = number.or_else(|_| float()).or_else(|_| flag()).map_err(driver_error)?;
+        rows.push(Some(text.as_bytes()))
     }
 }
 
@@ -140,16 +136,9 @@ impl Session for OracleSession {
     fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {
         let has_large_objects = (0..rows.width())
             .any(|column| matches!(rows.ty(column), Type::Bytes { .. } | Type::Text { max_chars: None, .. }));
-        for row in self
-            .0
-            .statement(sql)
-            .map_err(driver_error)?
-            .fetch_array_size(if has_large_objects { 50 } else { 2000 })
-            .build()
-            .map_err(driver_error)?
-            .query(&[])
-            .map_err(driver_error)?
-        {
+        let array_size = if has_large_objects { 50 } else { 2000 };
+        let statement = self.0.statement(sql).and_then(|builder| builder.fetch_array_size(array_size).build());
+        for row in statement.map_err(driver_error)?.query(&[]).map_err(driver_error)? {
             let row = row.map_err(driver_error)?;
             (0..rows.width()).try_for_each(|column| push_value(&row, column, rows))?;
         }
@@ -158,11 +147,8 @@ impl Session for OracleSession {
 
     fn load(&mut self, table: &TableName, columns: &[Column], encoded_batches: EncodedBatches) -> Result<u64> {
         let placeholders = (1..=columns.len()).map(|position| format!(":{position}")).collect::<Vec<_>>().join(", ");
-        let sql = format!(
-            "INSERT INTO {} ({}) VALUES ({placeholders})",
-            ORACLE.qualify(table),
-            ORACLE.list(columns.iter().map(|column| &column.name))
-        );
+        let names = ORACLE.list(columns.iter().map(|column| &column.name));
+        let sql = format!("INSERT INTO {} ({names}) VALUES ({placeholders})", ORACLE.qualify(table));
         let mut count = 0;
         for encoded_batch in encoded_batches {
             let encoded_batch = encoded_batch?;
@@ -174,11 +160,8 @@ impl Session for OracleSession {
                 .map(convert)
                 .collect::<Result<Vec<_>>>()?;
             let values: Vec<&dyn ToDbValue> = values.iter().map(|boxed| &**boxed).collect();
-            count += self
-                .0
-                .execute_batch(&sql, &values.chunks(columns.len()).collect::<Vec<_>>()[..])
-                .map_err(driver_error)?
-                .rows_affected();
+            let rows: Vec<_> = values.chunks(columns.len()).collect();
+            count += self.0.execute_batch(&sql, &rows[..]).map_err(driver_error)?.rows_affected();
         }
         Ok(count)
     }
@@ -204,12 +187,9 @@ impl Session for OracleSession {
 fn driver_error(error: oracledb::Error) -> Error {
     let ErrorKind::DbError(error) = error.kind() else {
         let kind: String = format!("{:?}", error.kind()).chars().take_while(char::is_ascii_alphanumeric).collect();
-        return if matches!(error.kind(), ErrorKind::DeadConnection) {
-            ServerErrorKind::Lost
-        } else {
-            ServerErrorKind::Unknown
-        }
-        .error(format_args!("{kind} in Oracle's driver"), "");
+        let is_lost = matches!(error.kind(), ErrorKind::DeadConnection);
+        let refusal = if is_lost { ServerErrorKind::Lost } else { ServerErrorKind::Unknown };
+        return refusal.error(format_args!("{kind} in Oracle's driver"), "");
     };
     let refusal = match error.code() {
         1 | 1452 | 2299 | 2437 => ServerErrorKind::Duplicate,

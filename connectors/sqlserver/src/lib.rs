@@ -116,15 +116,8 @@ impl Session for SqlServerSession {
     }
 
     fn execute(&mut self, sql: &str) -> Result<()> {
-        self.runtime.block_on(async {
-            self.client
-                .simple_query(sql)
-                .await
-                .map_err(driver_error)?
-                .try_for_each(|_| async { Ok(()) })
-                .await
-                .map_err(driver_error)
-        })
+        let run = async { self.client.simple_query(sql).await?.try_for_each(|_| async { Ok(()) }).await };
+        self.runtime.block_on(run).map_err(driver_error)
     }
 
     fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()> {

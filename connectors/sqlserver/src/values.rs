@@ -50,7 +50,7 @@ pub struct ColumnEncoder {
 
 impl ColumnEncoder {
     pub fn of(column: &Column) -> Self {
-        let named = SQL_SERVER.parse_native_type(column.native.as_ref().map_or("", |native| &native.type_name));
+        let named = SQL_SERVER.parse_column_type(column);
         let digits = named.second_digits().unwrap_or(0) as u8;
         Self { digits, ty: column.ty.clone(), is_large: named.is_large(), base: named.base }
     }

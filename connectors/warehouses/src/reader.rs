@@ -113,14 +113,11 @@ impl Warehouse {
     }
 
     fn fetch_from_bigquery(&self, key_file: &std::path::Path, sql: &str, rows: &mut RowSink) -> Result<()> {
-        let open = || {
-            let mut source = BigQuerySource::new(runtime()?, &format!("bigquery://{}", key_file.display()))
-                .map_err(|error| self.query_error(Some(&error)))?;
-            source.set_queries(&[CXQuery::naked(sql)]);
-            source.fetch_metadata().map_err(|error| self.query_error(Some(&error)))?;
-            source.partition().map_err(|error| self.query_error(Some(&error)))
-        };
-        for mut partition in open()? {
+        let mut source = BigQuerySource::new(runtime()?, &format!("bigquery://{}", key_file.display()))
+            .map_err(|error| self.query_error(Some(&error)))?;
+        source.set_queries(&[CXQuery::naked(sql)]);
+        source.fetch_metadata().map_err(|error| self.query_error(Some(&error)))?;
+        for mut partition in source.partition().map_err(|error| self.query_error(Some(&error)))? {
             let mut parser = partition.parser().map_err(|error| self.query_error(Some(&error)))?;
             let (count, _) = parser.fetch_next().map_err(|error| self.query_error(Some(&error)))?;
             for _ in 0..count * rows.width() {
