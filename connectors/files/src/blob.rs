@@ -2,9 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{
-    Read, Seek, SeekFrom, {self},
-};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -46,29 +44,20 @@ struct ReadAhead {
 }
 
 impl Blob {
+    fn new(name: &str, len: u64, origin: Origin) -> Self {
+        Self { name: name.into(), len, origin, io_error: Arc::default(), read_ahead: None }
+    }
+
     pub fn of_file(name: &str, file: File) -> Result<Self> {
         let len = file.metadata().map_err(|cause| Error::io(format_args!("read {name}"), &cause))?.len();
-        Ok(Self {
-            name: name.into(),
-            len,
-            origin: Origin::File(file.into()),
-            io_error: Arc::default(),
-            read_ahead: None,
-        })
+        Ok(Self::new(name, len, Origin::File(file.into())))
     }
 
     /// Opens a file. Reading fails if the file has changed since it was listed.
     pub async fn open(store: &Store, object: &ObjectMeta) -> Result<Self> {
         let name = object.location.as_ref();
         if let StoreLocation::Cloud { .. } = store.place {
-            let origin = Origin::Object((store.clone(), object.clone()).into());
-            return Ok(Self {
-                name: name.into(),
-                len: object.size,
-                origin,
-                io_error: Arc::default(),
-                read_ahead: None,
-            });
+            return Ok(Self::new(name, object.size, Origin::Object((store.clone(), object.clone()).into())));
         }
         // Opening through the store would use another thread, which costs more than reading a small file.
         let path = store.prefix.parts().chain(object.location.parts()).collect();
@@ -100,15 +89,12 @@ impl Blob {
         if range.end > self.len || range.start > range.end {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let within = self.read_ahead.as_ref().and_then(|read_ahead| {
-            let (lane_range, lane) = read_ahead
-                .ranges
-                .get(read_ahead.ranges.partition_point(|(lane_range, _)| lane_range.end <= range.start))?;
-            (lane_range.start <= range.start).then_some((read_ahead, lane_range, *lane))
-        });
-        let Some((read_ahead, lane_range, lane)) = within else { return self.fetch(range) };
+        let Some(read_ahead) = &self.read_ahead else { return self.fetch(range) };
+        let next = read_ahead.ranges.partition_point(|(lane_range, _)| lane_range.end <= range.start);
+        let within = read_ahead.ranges.get(next).filter(|(lane_range, _)| lane_range.start <= range.start);
+        let Some((lane_range, lane)) = within else { return self.fetch(range) };
         let mut windows = read_ahead.windows.lock().unwrap_or_else(PoisonError::into_inner);
-        let (start, window) = windows.entry(lane).or_default();
+        let (start, window) = windows.entry(*lane).or_default();
         if range.start < *start || range.end > *start + window.len() as u64 {
             let end = (range.start + read_ahead.window_bytes).min(lane_range.end).max(range.end).min(self.len);
             (*window, *start) = (self.fetch(range.start..end)?, range.start);

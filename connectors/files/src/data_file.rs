@@ -70,11 +70,7 @@ impl DataFile {
     }
 
     pub fn missing_columns<'a>(&self, table: &'a Table) -> impl Iterator<Item = &'a Column> {
-        table
-            .columns
-            .iter()
-            .zip(self.stored_names(table))
-            .filter(|(_, stored)| stored.is_none())
-            .map(|(column, _)| column)
+        let names = table.columns.iter().zip(self.stored_names(table));
+        names.filter(|(_, stored)| stored.is_none()).map(|(column, _)| column)
     }
 }

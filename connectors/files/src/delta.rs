@@ -71,13 +71,8 @@ impl DeltaLog {
         // The library decodes a URL's path twice, so it gets a store that is rooted at the table. It sorts listings
         // only for the scheme `file`.
         let table_store = Arc::new(PrefixStore::new(store.root.clone(), prefix));
-        let url = "file:///".parse();
-        let log_store = default_logstore(
-            table_store.clone(),
-            table_store,
-            &url.map_err(Error::internal)?,
-            &StorageConfig::default(),
-        );
+        let url = "file:///".parse().map_err(Error::internal)?;
+        let log_store = default_logstore(table_store.clone(), table_store, &url, &StorageConfig::default());
         let mut log = Self { folder: folder.into(), label: place.to_string(), store: log_store, state: None };
         if !store.list(format!("{folder}/_delta_log").trim_start_matches('/')).await?.is_empty() {
             let state = DeltaTableState::try_new(&*log.store, None).await.map_err(|error| log.error(error))?;
@@ -126,12 +121,8 @@ impl DeltaLog {
             Table { name: name.clone(), columns: columns_of(&schema, name, &self.label)?, ..Table::default() };
         let kept = settings.get(PROPERTY).and_then(|json| StoredTableMetadata::parse(json));
         let column_types = |table: &Table| -> HashMap<_, _> {
-            table
-                .columns
-                .iter()
-                .filter(|column| !column.absent)
-                .map(|column| (column.name.clone(), (column.ty.arrow(), column.nullable)))
-                .collect()
+            let stored = table.columns.iter().filter(|column| !column.absent);
+            stored.map(|column| (column.name.clone(), (column.ty.arrow(), column.nullable))).collect()
         };
         Ok(Some(match kept {
             // Another writer may have altered the table since Veilflow stored its definition.
@@ -191,21 +182,15 @@ impl DeltaLog {
                 .with_raise_if_key_not_exists(false);
             return Ok(Commit::Create(create.with_actions(actions).into()));
         };
-        let mode = if actions.iter().any(|action| matches!(action, Action::Remove(_))) {
-            SaveMode::Overwrite
-        } else {
-            SaveMode::Append
-        };
+        let removes_files = actions.iter().any(|action| matches!(action, Action::Remove(_)));
+        let mode = if removes_files { SaveMode::Overwrite } else { SaveMode::Append };
         actions.extend(protocol_for_spark(Some(state.protocol()), &state.schema())?.map(Action::Protocol));
         if state.metadata().configuration().get(PROPERTY) != Some(&kept) {
-            actions.push(Action::Metadata(
-                state.metadata().clone().add_config_key(PROPERTY.into(), kept).map_err(|error| self.error(error))?,
-            ));
+            let metadata = state.metadata().clone().add_config_key(PROPERTY.into(), kept);
+            actions.push(Action::Metadata(metadata.map_err(|error| self.error(error))?));
         }
-        Ok(Commit::Change(
-            actions,
-            DeltaOperation::Write { mode, partition_by: Some(entry.partition_by.clone()), predicate: None }.into(),
-        ))
+        let write = DeltaOperation::Write { mode, partition_by: Some(entry.partition_by.clone()), predicate: None };
+        Ok(Commit::Change(actions, write.into()))
     }
 
     fn add_action(&self, entry: &Entry, file: &WrittenFile) -> Result<Action> {

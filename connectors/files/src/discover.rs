@@ -13,9 +13,7 @@ use veilflow_connectors::{
 use crate::blob::Blob;
 use crate::data_file::{DataFile, FileLocation};
 use crate::formats::{FooterCache, OpenContext, ReadOptions, sheets};
-use crate::manifest::{
-    Entry, Manifest, {self},
-};
+use crate::manifest::{self, Entry, Manifest};
 use crate::{Format, Store, StoreLocation, delta, lake_formats, layout, partitions};
 
 /// Files are opened concurrently, because each open waits for the store.
@@ -46,23 +44,11 @@ impl UnopenedFile {
     pub fn new(store: &Store, object: ObjectMeta) -> Self {
         let format = format_of(&object);
         let partition_values = partitions::of_path(object.location.as_ref());
-        Self {
-            location: FileLocation::Stored(store.clone(), object),
-            format,
-            blake3: None,
-            partition_values,
-            guards_all_text: true,
-        }
+        Self { partition_values, ..Self::at(FileLocation::Stored(store.clone(), object), format) }
     }
 
-    fn temporary(blob: Blob, format: Option<Format>) -> Self {
-        Self {
-            location: FileLocation::Temporary(blob),
-            format,
-            blake3: None,
-            partition_values: Vec::new(),
-            guards_all_text: true,
-        }
+    fn at(location: FileLocation, format: Option<Format>) -> Self {
+        Self { location, format, blake3: None, partition_values: Vec::new(), guards_all_text: true }
     }
 
     /// Finds a file that a manifest or a log lists, and checks its size.
@@ -108,9 +94,9 @@ fn is_hidden(object: &ObjectMeta) -> bool {
         || object.size == 0 && format_of(object).is_none()
 }
 
-struct TableFinder<'a> {
+struct TableFinder {
     discovered: Discovered,
-    read_options: &'a ReadOptions,
+    read_options: ReadOptions,
     budget: Budget,
     footer_cache: Arc<Mutex<FooterCache>>,
 }
@@ -118,11 +104,10 @@ struct TableFinder<'a> {
 impl Discovered {
     /// Reads standard input if `place` is `None`.
     pub async fn at(place: Option<&StoreLocation>, read_options: &ReadOptions, budget: Budget) -> Result<Self> {
-        let mut finder =
-            TableFinder { discovered: Self::default(), read_options, budget, footer_cache: Arc::default() };
+        let mut finder = TableFinder::new(read_options.clone(), budget);
         let Some(place) = place else {
             let blob = spawn_blocking(standard_input).await??;
-            finder.add_file("stdin", UnopenedFile::temporary(blob, None), true).await?;
+            finder.add_file("stdin", UnopenedFile::at(FileLocation::Temporary(blob), None), true).await?;
             return Ok(finder.discovered);
         };
         if let StoreLocation::Local(path) = place {
@@ -131,14 +116,8 @@ impl Discovered {
         finder.discovered.catalog.diagnostics.extend(place.unverified());
         let parent = place.parent().open()?;
         let is_folder = place.is_local_folder() || place.name().is_empty();
-        match if is_folder {
-            None
-        } else {
-            parent
-                .head(place.name())
-                .await?
-                .filter(|object| object.size > 0 || matches!(place, StoreLocation::Local(_)))
-        } {
+        let object = if is_folder { None } else { parent.head(place.name()).await? };
+        match object.filter(|object| object.size > 0 || matches!(place, StoreLocation::Local(_))) {
             Some(object) => {
                 finder.add_file(layout::stem(place.name()), UnopenedFile::new(&parent, object), true).await?
             }
@@ -148,13 +127,8 @@ impl Discovered {
     }
 
     pub async fn of_table(table: Table, unopened_files: Vec<UnopenedFile>, budget: Budget) -> Result<Self> {
-        let mut finder = TableFinder {
-            discovered: Self::default(),
-            read_options: &ReadOptions::default(),
-            budget,
-            footer_cache: Arc::default(),
-        };
-        let files = finder.open(&table.name, Some(&table), unopened_files).await?;
+        let mut finder = TableFinder::new(ReadOptions::default(), budget);
+        let files = finder.open(&table.name, true, unopened_files).await?;
         finder.add(table.name.clone(), Ok((table, files)));
         Ok(finder.discovered)
     }
@@ -168,7 +142,11 @@ fn standard_input() -> Result<Blob> {
     Blob::of_file("standard input", copy)
 }
 
-impl TableFinder<'_> {
+impl TableFinder {
+    fn new(read_options: ReadOptions, budget: Budget) -> Self {
+        Self { discovered: Discovered::default(), read_options, budget, footer_cache: Arc::default() }
+    }
+
     /// An unreadable table stays in the catalog with its error, which matters only if the flow selects the table.
     fn add(&mut self, name: TableName, mut outcome: Result<(Table, Vec<DataFile>)>) {
         if self.discovered.files.contains_key(&name) {
@@ -180,44 +158,30 @@ impl TableFinder<'_> {
             (Table { name: name.clone(), unreadable_reason: Some(error.into()), ..Default::default() }, Vec::new())
         });
         self.discovered.has_guessed_types |= files.iter().any(|file| file.format.is_textual());
-        self.discovered
-            .catalog
-            .diagnostics
-            .extend(files.iter().flat_map(|file| file.reader.diagnostics()).take(20).cloned());
+        let diagnostics = files.iter().flat_map(|file| file.reader.diagnostics());
+        self.discovered.catalog.diagnostics.extend(diagnostics.take(20).cloned());
         self.discovered.catalog.tables.push(table);
         self.discovered.files.insert(name, files.into());
     }
 
-    async fn open(
-        &self,
-        name: &TableName,
-        declared: Option<&Table>,
-        unopened_files: Vec<UnopenedFile>,
-    ) -> Result<Vec<DataFile>> {
-        let declared = declared.cloned().map(Into::into);
-        let read_options = if declared.is_some() {
-            ReadOptions::with_cipher(self.read_options.cipher)
-        } else {
-            self.read_options.clone()
-        };
+    /// See [`OpenContext::is_declared`].
+    async fn open(&self, name: &TableName, is_declared: bool, files: Vec<UnopenedFile>) -> Result<Vec<DataFile>> {
+        let read_options =
+            if is_declared { ReadOptions::with_cipher(self.read_options.cipher) } else { self.read_options.clone() };
         let context = OpenContext {
             table: name.clone(),
-            declared,
+            is_declared,
             guards_all_text: true,
             read_options,
             budget: self.budget,
             footer_cache: self.footer_cache.clone(),
         };
-        stream::iter(unopened_files)
-            .map(move |unopened| unopened.open(context.clone()))
-            .boxed()
-            .buffered(MAX_CONCURRENT_OPENS)
-            .try_collect()
-            .await
+        let opened = stream::iter(files).map(move |unopened| unopened.open(context.clone()));
+        opened.boxed().buffered(MAX_CONCURRENT_OPENS).try_collect().await
     }
 
     async fn infer_table(&self, name: TableName, unopened_files: Vec<UnopenedFile>) -> Result<(Table, Vec<DataFile>)> {
-        let files = self.open(&name, None, unopened_files).await?;
+        let files = self.open(&name, false, unopened_files).await?;
         let columns = files[0].reader.columns().to_vec();
         let has_guessed_header =
             self.read_options.header_row.is_none() && columns.iter().any(|column| column.is_guessed);
@@ -246,7 +210,7 @@ impl TableFinder<'_> {
             );
             return Err(Error::new(message, "give their columns the same names, or move one to a folder of its own"));
         }
-        table.columns.extend(partitions::columns(&files, &table.columns, self.read_options));
+        table.columns.extend(partitions::columns(&files, &table.columns, &self.read_options));
         Ok((table, files))
     }
 
@@ -271,7 +235,7 @@ impl TableFinder<'_> {
             } else {
                 TableName { schema: (!is_whole_source).then(|| stem.into()), name: sheet }
             };
-            let unopened = UnopenedFile::temporary(blob, Some(Format::Xlsx));
+            let unopened = UnopenedFile::at(FileLocation::Temporary(blob), Some(Format::Xlsx));
             self.add(name.clone(), self.infer_table(name, vec![unopened]).await);
         }
         Ok(())
@@ -308,8 +272,7 @@ impl TableFinder<'_> {
         objects.retain(|object| !is_hidden(object) && !crate::delta::has_delta_suffix(object));
         let skipped = match if has_manifest { Manifest::read(store).await? } else { None } {
             Some((manifest, _)) => {
-                let listed: HashSet<&str> =
-                    manifest.tables.iter().flat_map(|entry| &entry.files).map(|file| file.path.as_str()).collect();
+                let listed: HashSet<&str> = manifest.paths().collect();
                 objects.retain(|object| !listed.contains(object.location.as_ref()));
                 self.discovered.definitions = manifest.definitions;
                 for entry in manifest.tables {
@@ -337,17 +300,14 @@ impl TableFinder<'_> {
             let format = format_of(&object);
             // Hive writes its files with no extension.
             let has_no_extension = object.location.extension().is_none() && path.contains('/');
+            let is_readable = format.is_some_and(|format| {
+                self.read_options.format.is_none_or(|given_format| given_format.system() == format.system())
+            });
+            if !has_no_extension && !is_readable {
+                skipped.push(object);
+                continue;
+            }
             let name = match path.split_once('/') {
-                _ if !has_no_extension
-                    && (format.is_none()
-                        || self
-                            .read_options
-                            .format
-                            .is_some_and(|given_format| Some(given_format.system()) != format.map(Format::system))) =>
-                {
-                    skipped.push(object);
-                    continue;
-                }
                 Some((folder, _)) if folder.contains('=') => layout::table_name(store.place.name()),
                 Some((folder, _)) => layout::table_name(folder),
                 None => TableName::bare(layout::stem(path)),
@@ -356,11 +316,8 @@ impl TableFinder<'_> {
         }
         for (name, mut objects) in tables {
             let format = objects.iter().map(|object| format_of(object).unwrap_or(Format::Parquet)).min();
-            skipped.extend(
-                objects.extract_if(.., |object| {
-                    format_of(object).is_some_and(|object_format| Some(object_format) != format)
-                }),
-            );
+            let has_other_format = |object: &mut ObjectMeta| format_of(object).is_some_and(|own| Some(own) != format);
+            skipped.extend(objects.extract_if(.., has_other_format));
             let unopened_files: Vec<UnopenedFile> =
                 objects.into_iter().map(|object| UnopenedFile::new(store, object)).collect();
             if format != Some(Format::Xlsx) {
@@ -386,7 +343,7 @@ impl TableFinder<'_> {
                 ..UnopenedFile::listed(store, &file.path, file.bytes).await?
             });
         }
-        let files = self.open(&entry.table.name, Some(&entry.table), unopened_files).await?;
+        let files = self.open(&entry.table.name, true, unopened_files).await?;
         let is_needed = |column: &Column| !column.absent && !entry.partition_by.contains(&column.name);
         match files.iter().find(|file| file.format.is_typed() && file.missing_columns(&entry.table).any(is_needed)) {
             Some(file) => Err(changed_since_written(file.location.name())),
@@ -396,7 +353,7 @@ impl TableFinder<'_> {
 
     async fn delta_table(&self, store: &Store, folder: &str, name: TableName) -> Result<(Table, Vec<DataFile>)> {
         let (table, unopened_files) = delta::files(store, folder, name).await?;
-        self.open(&table.name, Some(&table), unopened_files).await.map(|files| (table, files))
+        self.open(&table.name, true, unopened_files).await.map(|files| (table, files))
     }
 }
 

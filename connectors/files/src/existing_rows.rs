@@ -37,11 +37,8 @@ pub fn conflicts(work: &TargetWork, load: &Load, entry: &Entry) -> Vec<Diagnosti
         )
     });
     let decision = decide(work, load, name, TableState::of_table(true, entry.run.mask_record()));
-    mismatch
-        .into_iter()
-        .chain(decision.diagnostics)
-        .chain(load.key_diagnostic(&entry.table, work.options.mode, true))
-        .collect()
+    let key_diagnostic = load.key_diagnostic(&entry.table, work.options.mode, true);
+    mismatch.into_iter().chain(decision.diagnostics).chain(key_diagnostic).collect()
 }
 
 /// The positions of a key's columns in a batch, with their types.
@@ -99,13 +96,8 @@ impl ExistingRows {
     pub async fn read(copy: Arc<dyn Source>, entry: &Entry, load: &Load, mode: Mode, budget: Budget) -> Result<Self> {
         let mut load = load.clone();
         let table = &entry.table;
-        if let Some(obstacle) = copy
-            .catalog()
-            .tables
-            .iter()
-            .find(|copied_table| copied_table.name == table.name)
-            .and_then(|copied_table| copied_table.unreadable_reason.clone())
-        {
+        let copied_table = copy.catalog().tables.iter().find(|copied_table| copied_table.name == table.name);
+        if let Some(obstacle) = copied_table.and_then(|copied_table| copied_table.unreadable_reason.clone()) {
             return Err(obstacle.into());
         }
         for column in &mut load.table.columns {
@@ -116,13 +108,8 @@ impl ExistingRows {
             }
         }
         let key_names = load.matching_key(table, mode).unwrap_or_default();
-        let key = KeyColumns(
-            load.carried()
-                .enumerate()
-                .filter(|(_, column)| key_names.contains(&column.name))
-                .map(|(at, column)| (at, column.ty.clone()))
-                .collect(),
-        );
+        let key_columns = load.carried().enumerate().filter(|(_, column)| key_names.contains(&column.name));
+        let key = KeyColumns(key_columns.map(|(at, column)| (at, column.ty.clone())).collect());
         let columns = load
             .carried()
             .filter_map(|column| Some(Carried { column: table.column_index(&column.name)?, form: ValueForm::Neutral }));

@@ -52,11 +52,8 @@ const CONNECTOR: Connector = Connector {
             "-" => return Err(Error::new("there are no standard streams here", "name a file")),
             _ => Some(StoreLocation::parse(url, environment)?),
         };
-        Ok(Box::new(FilesEndpoint {
-            place,
-            read_options: ReadOptions::with_cipher(Cipher::of(environment)),
-            encrypts: false,
-        }))
+        let read_options = ReadOptions::with_cipher(Cipher::of(environment));
+        Ok(Box::new(FilesEndpoint { place, read_options, encrypts: false }))
     },
     is_server: false,
     options: declaration::OPTIONS,
@@ -116,12 +113,10 @@ impl Endpoint for FilesEndpoint {
             Some(place) if from_extension.is_none() => {
                 Arc::new(target::FolderTarget::new(place, format, cipher, budget)?)
             }
-            _ => Arc::new(single_file::SingleFileTarget::new(
-                place,
-                format,
-                from_extension.and_then(|(_, compression)| compression),
-                budget,
-            )?),
+            _ => {
+                let compression = from_extension.and_then(|(_, compression)| compression);
+                Arc::new(single_file::SingleFileTarget::new(place, format, compression, budget)?)
+            }
         })
     }
 }

@@ -66,6 +66,17 @@ impl Manifest {
         Ok(Some((Self::parse(&bytes, store.place.join(FILE_NAME))?, object)))
     }
 
+    /// Like [`Self::read`], but a folder with no manifest gives one that lists nothing.
+    pub async fn read_or_empty(store: &Store) -> Result<Self> {
+        let empty = || Self::new(Vec::new(), Definitions::default());
+        Ok(Self::read(store).await?.map_or_else(empty, |(manifest, _)| manifest))
+    }
+
+    /// The paths of all the tables' files.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.tables.iter().flat_map(|entry| &entry.files).map(|file| file.path.as_str())
+    }
+
     /// Reads the manifest of a local folder, if it has one.
     pub fn read_local(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(FILE_NAME);

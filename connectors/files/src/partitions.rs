@@ -26,11 +26,8 @@ pub fn of_path(path: &str) -> Vec<(String, Option<String>)> {
 /// Infers the partition columns, except those that the files also store.
 pub fn columns(files: &[DataFile], stored: &[Column], read_options: &ReadOptions) -> Vec<Column> {
     let mut columns: Vec<Column> = Vec::new();
-    for (name, text) in files
-        .iter()
-        .flat_map(|file| &file.partition_values)
-        .filter(|(name, _)| !stored.iter().any(|column| column.name.eq_ignore_ascii_case(name)))
-    {
+    let is_stored = |name: &str| stored.iter().any(|column| column.name.eq_ignore_ascii_case(name));
+    for (name, text) in files.iter().flat_map(|file| &file.partition_values).filter(|(name, _)| !is_stored(name)) {
         let ty = text.as_ref().map_or(Type::Null, |text| {
             infer_type(text.as_bytes()).filter(|_| !read_options.is_text(name)).unwrap_or(Type::TEXT)
         });

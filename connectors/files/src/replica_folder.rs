@@ -30,12 +30,9 @@ impl ReplicaFolder for LakeReplicaFolder {
 
     async fn write(&self, name: &str, bytes: Option<Vec<u8>>) -> Result<()> {
         let store = self.place.open()?;
-        let Some(bytes) = bytes else { return store.remove(vec![store.path(name)?]).await };
-        store
-            .objects
-            .put(&store.path(name)?, bytes.into())
-            .await
-            .map_err(|error| store.failed("write", name, &error))?;
+        let path = store.path(name)?;
+        let Some(bytes) = bytes else { return store.remove(vec![path]).await };
+        store.objects.put(&path, bytes.into()).await.map_err(|error| store.failed("write", name, &error))?;
         self.sync(name)
     }
 

@@ -14,7 +14,7 @@ use veilflow_connectors::{Batches, Budget, Error, Result, Scan, Type, ValueForm}
 use crate::blob::Blob;
 use crate::data_file::DataFile;
 use crate::discover::changed_since_written;
-use crate::formats::reader::{Piece, batch_of};
+use crate::formats::reader::{Piece, ReadRequest, batch_of};
 
 /// `first_id` is the id of the first row of the pieces in `range`.
 pub async fn read_pieces(
@@ -40,7 +40,8 @@ pub async fn read_pieces(
     };
     let constants = missing.iter().map(|&position| constant_value(file, scan, position)).collect::<Result<Vec<_>>>()?;
     let mut next_id = scan.with_ids.then_some(first_id as i64);
-    let batches = file.reader.read(blob, &file_scan, &file.pieces().await?[range], window, budget)?;
+    let pieces = &file.pieces().await?[range];
+    let batches = file.reader.read(ReadRequest { blob, scan: &file_scan, pieces, window, budget })?;
     let schema = scan.extended(next_id.map(|_| Type::signed(64))).schema;
     let mut complete = move |batch: RecordBatch| {
         let mut columns = batch.columns().to_vec();
@@ -112,12 +113,8 @@ fn coalesce(batches: Batches, budget: Budget) -> Batches {
 fn constant_value(file: &DataFile, scan: &Scan, position: usize) -> Result<ArrayRef> {
     let field = scan.schema.field(position);
     let ty = &scan.table.columns[scan.columns[position].column].ty;
-    let text = file
-        .partition_values
-        .iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(field.name()))
-        .and_then(|(_, text)| text.as_ref());
-    let Some(text) = text else { return Ok(arrow::array::new_null_array(field.data_type(), 1)) };
+    let partition = file.partition_values.iter().find(|(name, _)| name.eq_ignore_ascii_case(field.name()));
+    let Some((_, Some(text))) = partition else { return Ok(arrow::array::new_null_array(field.data_type(), 1)) };
     let mut decoder = Decoder::new(ty.clone());
     let value = decoder.push(text.as_bytes()).and_then(|()| decoder.finish());
     let value = value.ok_or_else(|| {

@@ -101,21 +101,16 @@ impl Target for SingleFileTarget {
     }
 
     async fn open_copy(&self, work: &TargetWork) -> Result<Arc<dyn Source>> {
-        let place = self
-            .place
-            .as_ref()
-            .ok_or_else(|| Error::new("standard output cannot be read back", "write a file to verify it"))?;
+        let Some(place) = &self.place else {
+            return Err(Error::new("standard output cannot be read back", "write a file to verify it"));
+        };
         let store = place.parent().open()?;
         let format = self.write_options.format;
-        let object = store
-            .head(place.name())
-            .await?
-            .ok_or_else(|| Error::new(format!("there is no file {place}"), "run the flow first"))?;
-        let table = work
-            .loads
-            .first()
-            .map(|load| recast_load(load, |column| format.storage_type(&column.ty)).table)
-            .unwrap_or_default();
+        let Some(object) = store.head(place.name()).await? else {
+            return Err(Error::new(format!("there is no file {place}"), "run the flow first"));
+        };
+        let stored = work.loads.first().map(|load| recast_load(load, |column| format.storage_type(&column.ty)));
+        let table = stored.map(|load| load.table).unwrap_or_default();
         Ok(Arc::new(FileSource::of_table(&store, vec![object], format, table, self.write_options.budget).await?))
     }
 
@@ -128,11 +123,8 @@ impl Target for SingleFileTarget {
             Some(StoreLocation::Local(folder)) => std::path::Path::new(".").join(folder).components().collect(),
             _ => tempfile::env::temp_dir(),
         };
-        let write_options = WriteOptions {
-            compression: work.options.compression.or(self.write_options.compression),
-            ..self.write_options
-        };
-        let target = Self { write_options, ..self.clone() };
+        let mut target = self.clone();
+        target.write_options.compression = work.options.compression.or(self.write_options.compression);
         let created_folders = CreatedFolders::up_to(&folder)?;
         Ok(Arc::new(SingleFileStaging {
             target,
@@ -232,11 +224,8 @@ impl Staging for SingleFileStaging {
         }
         let tallies =
             receipts.iter().map(|load_receipts| self.work.options.mode.count_outcome(total_rows(load_receipts), 0));
-        let warnings = self
-            .work
-            .loads
-            .iter()
-            .filter_map(|load| guard_warning(&load.table.name, self.guarded_formulas.load(Ordering::Relaxed)));
+        let guarded_formulas = self.guarded_formulas.load(Ordering::Relaxed);
+        let warnings = self.work.loads.iter().filter_map(|load| guard_warning(&load.table.name, guarded_formulas));
         Ok(CommitOutcome { load_counts: tallies.collect(), warnings: warnings.collect() })
     }
 

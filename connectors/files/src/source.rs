@@ -82,15 +82,8 @@ impl FileSource {
         let mut pieces = Vec::new();
         let rows_per_piece = SAMPLE_ROWS / 3;
         for (data_file, file) in self.files(&scan.table).iter().zip(0..) {
-            pieces.extend(
-                data_file
-                    .pieces()
-                    .await?
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, piece)| piece.id_count() > 0)
-                    .map(|(at, piece)| (file, at, piece)),
-            );
+            let numbered = data_file.pieces().await?.iter().enumerate();
+            pieces.extend(numbered.filter(|(_, piece)| piece.id_count() > 0).map(|(at, piece)| (file, at, piece)));
         }
         let Some(last) = pieces.len().checked_sub(1) else { return Ok(stream::empty().boxed()) };
         let tail = if pieces[last].2.is_counted {

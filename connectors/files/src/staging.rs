@@ -51,10 +51,8 @@ impl FolderStaging {
                     Some(copy) => copy,
                     None => copy.insert(self.target.open_copy(&self.work).await?),
                 };
-                self.existing.insert(
-                    index,
-                    ExistingRows::read(Arc::clone(copy), &entry, &load, mode, self.target.budget).await?,
-                );
+                let existing = ExistingRows::read(Arc::clone(copy), &entry, &load, mode, self.target.budget).await?;
+                self.existing.insert(index, existing);
             }
             self.loads.push(load);
         }
@@ -62,10 +60,8 @@ impl FolderStaging {
     }
 
     async fn write(&self, load: &Load, number: usize, batches: Batches) -> Result<Vec<WrittenFile>> {
-        let files = self
-            .target
-            .write(self.transaction.store(), &self.work, load, (number, self.transaction.tag()), batches)
-            .await?;
+        let name = (number, self.transaction.tag());
+        let files = self.target.write(self.transaction.store(), &self.work, load, name, batches).await?;
         self.transaction.files_written(&files);
         Ok(files)
     }

@@ -118,12 +118,8 @@ impl StoreLocation {
                 (clouds::open(bucket, variables)?, StorePath::parse(path).map_err(|error| failed(&error))?)
             }
         };
-        Ok(Store {
-            objects: Arc::new(PrefixStore::new(root.clone(), prefix.clone())),
-            root,
-            prefix,
-            place: self.clone(),
-        })
+        let objects = Arc::new(PrefixStore::new(root.clone(), prefix.clone()));
+        Ok(Store { place: self.clone(), objects, root, prefix })
     }
 }
 
@@ -148,10 +144,8 @@ pub struct Store {
 
 impl Store {
     pub fn failed(&self, action: &str, path: &str, error: &(dyn std::error::Error + 'static)) -> Error {
-        store_error(
-            format_args!("{action} {}", if path.is_empty() { self.place.clone() } else { self.place.join(path) }),
-            error,
-        )
+        let place = if path.is_empty() { self.place.clone() } else { self.place.join(path) };
+        store_error(format_args!("{action} {place}"), error)
     }
 
     pub fn path(&self, path: &str) -> Result<StorePath> {
@@ -164,6 +158,13 @@ impl Store {
         let mut objects = listed.map_err(|error| self.failed("list", folder, &error))?;
         objects.sort_by(|one, other| one.location.cmp(&other.location));
         Ok(objects)
+    }
+
+    /// Removes the files under a folder whose paths `is_removable` selects.
+    pub async fn remove_matching(&self, folder: &str, is_removable: impl Fn(&StorePath) -> bool) -> Result<()> {
+        let objects = self.list(folder).await?;
+        let paths = objects.into_iter().map(|object| object.location).filter(is_removable).collect();
+        self.remove(paths).await
     }
 
     /// `None` if there is no such file.

@@ -12,9 +12,7 @@ use veilflow_connectors::{
     WrittenFile,
 };
 
-use crate::commit::{
-    CommitProtocol, FolderContents, {self},
-};
+use crate::commit::{self, CommitProtocol, FolderContents};
 use crate::formats::{Cipher, ReadOptions};
 use crate::layout::folder_name;
 use crate::staging::FolderStaging;
@@ -33,14 +31,9 @@ pub struct FolderTarget {
 impl FolderTarget {
     pub fn new(place: StoreLocation, format: Option<Format>, cipher: Option<Cipher>, budget: Budget) -> Result<Self> {
         let format = format.unwrap_or(Format::Parquet);
-        Ok(Self {
-            identity: place.identity(),
-            protocol: commit::protocol_for(&place, format)?,
-            place,
-            format,
-            cipher,
-            budget,
-        })
+        let identity = place.identity();
+        let protocol = commit::protocol_for(&place, format)?;
+        Ok(Self { place, identity, format, protocol, budget, cipher })
     }
 
     /// Returns each load in its stored types with the current contents of its folder, and the findings about the
@@ -56,12 +49,11 @@ impl FolderTarget {
             ));
         }
         for (load, contents) in work.loads.iter().zip(self.protocol.contents(work).await?) {
-            let load = recast_load(load, |column| self.format.storage_type(&column.ty));
-            let load = self
-                .protocol
-                .adapt_load(load, &contents)
-                .map_err(|error| diagnostics.push(error.into()))
-                .unwrap_or_else(|()| work.loads[loads.len()].clone());
+            let stored = recast_load(load, |column| self.format.storage_type(&column.ty));
+            let load = self.protocol.adapt_load(stored, &contents).unwrap_or_else(|error| {
+                diagnostics.push(error.into());
+                load.clone()
+            });
             diagnostics.extend(self.conflicts(work, &load, &contents));
             loads.push((load, contents));
         }
@@ -92,7 +84,7 @@ impl FolderTarget {
         if Path::new(&work.source).starts_with(self.place.join(&folder_name(&load.table.name)).identity()) {
             return vec![Diagnostic::error(format!("the target's table {place} is the source"), "name another folder")];
         }
-        let is_other_format = |file: &veilflow_connectors::WrittenFile| {
+        let is_other_format = |file: &WrittenFile| {
             Format::from_file_name(&file.path).is_some_and(|(format, _)| format != self.format.data_file_format())
         };
         match contents.entry.as_ref().filter(|entry| entry.rows > 0) {

@@ -145,12 +145,12 @@ async fn write_file(
 
 /// Parquet would write a NULL in a required column as zero.
 fn check_nulls(batch: &RecordBatch, load: &Load) -> Result<()> {
-    match batch.columns().iter().zip(load.carried().zip(&load.columns)).position(|(values, (column, carried))| {
-        !column.nullable && carried.form == ValueForm::Neutral && values.logical_null_count() > 0
-    }) {
-        Some(index) => {
-            Err(Error::new(format!("{} is NOT NULL, and has a NULL", load.label(index)), "correct the source"))
+    for (index, (values, (column, carried))) in
+        batch.columns().iter().zip(load.carried().zip(&load.columns)).enumerate()
+    {
+        if !column.nullable && carried.form == ValueForm::Neutral && values.logical_null_count() > 0 {
+            return Err(Error::new(format!("{} is NOT NULL, and has a NULL", load.label(index)), "correct the source"));
         }
-        None => Ok(()),
     }
+    Ok(())
 }

@@ -35,11 +35,8 @@ impl CommitProtocol for DeltaFolder {
     fn adapt_load(&self, load: Load, contents: &FolderContents) -> Result<Load> {
         let Some(entry) = &contents.entry else { return Ok(load) };
         let find_stored = |column: &Column| {
-            entry
-                .table
-                .column_index(&column.name)
-                .map(|index| &entry.table.columns[index])
-                .filter(|stored_column| !stored_column.absent)
+            let stored = entry.table.columns.iter().find(|stored| stored.name == column.name);
+            stored.filter(|stored| !stored.absent)
         };
         let fits = |column: &Column| {
             find_stored(column)
@@ -132,12 +129,8 @@ impl FolderTransaction for DeltaTransaction {
         let store = self.store();
         for log in &self.logs {
             let kept: HashSet<String> = DeltaLog::open(store, &log.folder).await?.paths().collect();
-            let paths = store.list(&log.folder).await?.into_iter().map(|object| object.location);
-            store
-                .remove(
-                    paths.filter(|path| path.as_ref().contains(self.tag()) && !kept.contains(path.as_ref())).collect(),
-                )
-                .await?;
+            let is_abandoned = |path: &str| path.contains(self.tag()) && !kept.contains(path);
+            store.remove_matching(&log.folder, |path| is_abandoned(path.as_ref())).await?;
         }
         self.lease.release().await
     }

@@ -71,11 +71,8 @@ pub async fn put_if_unchanged(
     bytes: Vec<u8>,
     expected: Option<UpdateVersion>,
 ) -> Result<Option<UpdateVersion>> {
-    match store
-        .objects
-        .put_opts(&store.path(path)?, bytes.into(), expected.map_or(PutMode::Create, PutMode::Update).into())
-        .await
-    {
+    let mode = expected.map_or(PutMode::Create, PutMode::Update);
+    match store.objects.put_opts(&store.path(path)?, bytes.into(), mode.into()).await {
         Ok(put) => Ok(Some(put.into())),
         Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(None),
         Err(error) => Err(store.failed("write", path, &error)),
@@ -108,18 +105,15 @@ impl Lease {
         let store = store.clone();
         let tags = [&lease.killed_tags[..], &[lease.tag.clone()]].concat().join(" ");
         let text = move |renewal_count: u64| format!("{tags} {renewal_count}").into_bytes();
+        let expected = previous.map(|(_, object)| version(object));
         let mut lock_version =
-            put_if_unchanged(&store, LOCK_FILE, text(0), previous.map(|(_, object)| version(object)))
-                .await?
-                .ok_or_else(target_is_busy)?;
+            put_if_unchanged(&store, LOCK_FILE, text(0), expected).await?.ok_or_else(target_is_busy)?;
         let renew = async move {
             for renewal_count in 1.. {
                 tokio::time::sleep(RENEWAL_INTERVAL).await;
-                lock_version = put_if_unchanged(&store, LOCK_FILE, text(renewal_count), Some(lock_version.clone()))
-                    .await
-                    .ok()
-                    .flatten()
-                    .unwrap_or(lock_version);
+                let renewed =
+                    put_if_unchanged(&store, LOCK_FILE, text(renewal_count), Some(lock_version.clone())).await;
+                lock_version = renewed.ok().flatten().unwrap_or(lock_version);
             }
         };
         lease.renewal = Some(AbortOnDropHandle::new(tokio::spawn(renew)));

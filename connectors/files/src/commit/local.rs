@@ -2,12 +2,9 @@
 //! manifest.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
@@ -18,9 +15,7 @@ use veilflow_connectors::{Diagnostic, Error, FinishedChunk, Load, Result, Target
 use super::lease::LocalLock;
 use super::{CommitProtocol, FolderContents, FolderTransaction};
 use crate::layout::folder_name;
-use crate::manifest::{
-    Manifest, {self},
-};
+use crate::manifest::{self, Manifest};
 use crate::{Store, StoreLocation};
 
 /// The subfolder of the staging folder that holds the tables' old folders while they are being replaced.
@@ -145,30 +140,26 @@ impl CommitProtocol for LocalFolder {
             let entry = entries.remove(&load.table.name);
             let folder =
                 if half_published.contains(&name) { self.staging.join(REPLACED_FOLDER) } else { self.root.clone() };
-            FolderContents {
-                has_unlisted_files: files_in(&folder.join(name)).len()
-                    > entry.as_ref().map_or(0, |entry| entry.files.len()),
-                entry,
-            }
+            let listed_count = entry.as_ref().map_or(0, |entry| entry.files.len());
+            FolderContents { entry, has_unlisted_files: files_in(&folder.join(name)).len() > listed_count }
         };
         Ok(work.loads.iter().map(contents_of).collect())
     }
 
     async fn begin(&self, work: &TargetWork) -> Result<Box<dyn FolderTransaction>> {
-        let staging_lock =
-            StagingLock { folder: self.clone(), keeps_chunks: true.into(), _lock: LocalLock::take(&self.root)? };
+        let mut staging_lock =
+            StagingLock { folder: self.clone(), keeps_chunks: true, _lock: LocalLock::take(&self.root)? };
         self.roll_back_commit()?;
         let may_resume = work.resumes && !work.options.mode.adds();
         let finished = if may_resume { finished_chunks(&self.staging, work)? } else { Vec::new() };
-        staging_lock.keeps_chunks.store(false, Ordering::Relaxed);
+        staging_lock.keeps_chunks = false;
         if finished.is_empty() {
             self.clear_staging()?;
         }
         let tables = work.loads.iter().map(|load| folder_name(&load.table.name));
-        [PENDING_FOLDER.into(), REPLACED_FOLDER.into()]
-            .into_iter()
-            .chain(tables)
-            .try_for_each(|inner| make_folder(&self.staging.join(inner)))?;
+        for inner in [PENDING_FOLDER.into(), REPLACED_FOLDER.into()].into_iter().chain(tables) {
+            make_folder(&self.staging.join(inner))?;
+        }
         let header = serde_json::json!([work.digest(), work.stamp.key_fingerprint]);
         let lines = [header].into_iter().chain(finished.iter().map(|chunk| serde_json::json!(chunk)));
         let mut journal = File::create(self.staging.join(JOURNAL_FILE)).map_err(staging_error)?;
@@ -192,13 +183,13 @@ impl CommitProtocol for LocalFolder {
 /// staged files.
 struct StagingLock {
     folder: LocalFolder,
-    keeps_chunks: AtomicBool,
+    keeps_chunks: bool,
     _lock: LocalLock,
 }
 
 impl Drop for StagingLock {
     fn drop(&mut self) {
-        let _ = if *self.keeps_chunks.get_mut() { self.folder.roll_back_commit() } else { self.folder.clear_staging() };
+        let _ = if self.keeps_chunks { self.folder.roll_back_commit() } else { self.folder.clear_staging() };
     }
 }
 
@@ -215,7 +206,9 @@ struct LocalTransaction {
 impl LocalTransaction {
     fn release(&self, keeps_chunks: bool) {
         let staging_lock = self.staging_lock.lock().unwrap_or_else(PoisonError::into_inner).take();
-        staging_lock.inspect(|staging_lock| staging_lock.keeps_chunks.store(keeps_chunks, Ordering::Relaxed));
+        if let Some(mut staging_lock) = staging_lock {
+            staging_lock.keeps_chunks = keeps_chunks;
+        }
     }
 
     fn sync_later(&self, path: impl AsRef<Path>) {
@@ -237,11 +230,9 @@ impl LocalTransaction {
                 self.files_written(&entry.files);
             }
             let folders = entry.files.iter().flat_map(|file| Path::new(&file.path).ancestors().skip(1));
-            folders
-                .chain([Path::new(&folder)])
-                .collect::<HashSet<_>>()
-                .into_iter()
-                .for_each(|path| self.sync_later(path));
+            for path in folders.chain([Path::new(&folder)]).collect::<HashSet<_>>() {
+                self.sync_later(path);
+            }
         }
         let syncs = std::mem::take(&mut *self.syncs.lock().unwrap_or_else(PoisonError::into_inner));
         for sync in syncs {

@@ -10,35 +10,23 @@ use super::lease::{Lease, put_if_unchanged, read_holders, version};
 use super::{CommitProtocol, FolderContents, FolderTransaction};
 use crate::Store;
 use crate::layout::folder_name;
-use crate::manifest::{
-    Manifest, {self},
-};
+use crate::manifest::{self, Manifest};
 
 pub struct RemoteFolder(pub Store);
-
-fn listed_paths(manifest: &Manifest) -> impl Iterator<Item = &str> {
-    manifest.tables.iter().flat_map(|entry| &entry.files).map(|file| file.path.as_str())
-}
 
 #[async_trait]
 impl CommitProtocol for RemoteFolder {
     async fn contents(&self, work: &TargetWork) -> Result<Vec<FolderContents>> {
-        let manifest = Manifest::read(&self.0).await?;
+        let manifest = Manifest::read_or_empty(&self.0).await?;
         let tags = read_holders(&self.0).await?.map(|(tags, _)| tags).unwrap_or_default();
-        let manifest_paths: HashSet<&str> = manifest
-            .iter()
-            .flat_map(|(manifest, _)| listed_paths(manifest).chain(manifest.replaced.iter().map(String::as_str)))
-            .collect();
+        let manifest_paths: HashSet<&str> =
+            manifest.paths().chain(manifest.replaced.iter().map(String::as_str)).collect();
         let objects = self.0.list("").await?;
         let paths = objects.iter().filter(|object| object.size > 0).map(|object| object.location.as_ref());
         let unlisted =
             paths.filter(|path| !manifest_paths.contains(path) && !tags.iter().any(|tag| path.contains(tag)));
         let folders_with_unlisted: HashSet<&str> = unlisted.filter_map(|path| Some(path.split_once('/')?.0)).collect();
-        let entries: HashMap<_, _> = manifest
-            .iter()
-            .flat_map(|(manifest, _)| &manifest.tables)
-            .map(|entry| (&entry.table.name, entry))
-            .collect();
+        let entries: HashMap<_, _> = manifest.tables.iter().map(|entry| (&entry.table.name, entry)).collect();
         let names = work.loads.iter().map(|load| &load.table.name);
         let contents_of = |name| FolderContents {
             entry: entries.get(name).copied().cloned(),
@@ -59,16 +47,12 @@ impl RemoteTransaction {
     /// the lease.
     async fn clean_up(&self) -> Result<()> {
         let Lease { store, tag, killed_tags, .. } = &self.0;
-        let manifest = Manifest::read(store).await?;
-        let kept: HashSet<&str> = manifest.iter().flat_map(|(manifest, _)| listed_paths(manifest)).collect();
-        let replaced: HashSet<&str> =
-            manifest.iter().flat_map(|(manifest, _)| &manifest.replaced).map(String::as_str).collect();
+        let manifest = Manifest::read_or_empty(store).await?;
+        let kept: HashSet<&str> = manifest.paths().collect();
+        let replaced: HashSet<&str> = manifest.replaced.iter().map(String::as_str).collect();
         let is_removable =
             |path: &str| replaced.contains(path) || killed_tags.iter().chain([tag]).any(|tag| path.contains(tag));
-        let paths = store.list("").await?.into_iter().map(|object| object.location);
-        store
-            .remove(paths.filter(|path| is_removable(path.as_ref()) && !kept.contains(path.as_ref())).collect())
-            .await?;
+        store.remove_matching("", |path| is_removable(path.as_ref()) && !kept.contains(path.as_ref())).await?;
         self.0.release().await
     }
 }
@@ -88,9 +72,9 @@ impl FolderTransaction for RemoteTransaction {
         let mut expected = None;
         if let Some((previous, object)) = Manifest::read(store).await? {
             store.remove(previous.replaced.iter().map(|path| store.path(path)).collect::<Result<_>>()?).await?;
-            let before: Vec<String> = listed_paths(&previous).map(String::from).collect();
+            let before: Vec<String> = previous.paths().map(String::from).collect();
             (manifest, expected) = (manifest.merge_over(previous), Some(version(object)));
-            let kept: HashSet<&str> = listed_paths(&manifest).collect();
+            let kept: HashSet<&str> = manifest.paths().collect();
             manifest.replaced = before.iter().filter(|path| !kept.contains(path.as_str())).cloned().collect();
         }
         self.0.check().await?;

@@ -2,15 +2,16 @@
 
 use std::sync::{Arc, Mutex};
 
-use veilflow_connectors::{Budget, Column, Table, TableName};
+use veilflow_connectors::{Budget, Column, TableName};
 
 use super::ReadOptions;
 
 #[derive(Clone)]
 pub struct OpenContext {
     pub table: TableName,
-    /// The table's definition from a manifest. If it is set, a text file is known to be in Veilflow's output format.
-    pub declared: Option<Arc<Table>>,
+    /// Whether the table's definition is already known, as from a manifest. A text file is then known to be in
+    /// Veilflow's output format.
+    pub is_declared: bool,
     /// Whether all text columns were guarded against spreadsheet formulas, instead of only the masked columns.
     pub guards_all_text: bool,
     pub read_options: ReadOptions,

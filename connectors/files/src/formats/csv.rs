@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use veilflow_connectors::batcher::Batcher;
 use veilflow_connectors::names::best_match;
 use veilflow_connectors::parse::is_lossless;
-use veilflow_connectors::{Budget, Column, Diagnostic, Error, Result, Scan, Type, ValueForm};
+use veilflow_connectors::{Budget, Column, Diagnostic, Error, Result, Type, ValueForm};
 
 use super::formulas::unguarded;
 use super::inference::{Convention, Inference, Notation, TypeCandidates, is_number, narrowest_type, widen};
@@ -16,7 +16,7 @@ use super::records::{CsvDialect, FieldSpan};
 use super::text_reader::{SAMPLE_BYTES, TextCodec, TextReader};
 use super::{Format, OpenContext, dialect, totals_rows};
 use crate::blob::Blob;
-use crate::formats::reader::{BatchIter, FormatReader, Piece, slice_rows};
+use crate::formats::reader::{BatchIter, FormatReader, Piece, ReadRequest, slice_rows, span};
 
 const SAMPLE_ROWS: usize = 5000;
 /// How many rows are searched for the header.
@@ -152,7 +152,7 @@ fn find_header(rows: &[SampleRow], name: &str, diagnostics: &mut Vec<Diagnostic>
 impl CsvFile {
     pub fn open(blob: &Blob, format: Format, context: &OpenContext) -> Result<Self> {
         let read_options = &context.read_options;
-        let is_veilflow_output = context.declared.is_some();
+        let is_veilflow_output = context.is_declared;
         let mut diagnostics = Vec::new();
         let codec = TextCodec::of(blob, context, &mut diagnostics)?;
         let mut reader = codec.reader(blob, codec.start..u64::MAX, context.budget)?;
@@ -164,6 +164,8 @@ impl CsvFile {
         };
         let header = header_row.checked_sub(1).map(|index| &rows[index]);
         let body = &rows[header_row..];
+        let mut cells = body.iter().filter(|row| row.cells.len() > 1).chain(header).flat_map(|row| &row.cells);
+        let quotes_all = !is_veilflow_output && cells.all(|(_, is_quoted)| *is_quoted);
         let mut file = Self {
             columns: [].into(),
             fields: Vec::new(),
@@ -177,13 +179,7 @@ impl CsvFile {
                 4 * blob.len * rows.len() as u64 / reader.offset
             },
             nulls: read_options.nulls.clone(),
-            quotes_all: !is_veilflow_output
-                && body
-                    .iter()
-                    .filter(|row| row.cells.len() > 1)
-                    .flat_map(|row| &row.cells)
-                    .all(|(_, is_quoted)| *is_quoted)
-                && header.iter().flat_map(|row| &row.cells).all(|(_, is_quoted)| *is_quoted),
+            quotes_all,
             is_veilflow_output,
             guards_all_text: is_veilflow_output && context.guards_all_text,
             column_indexes: Arc::default(),
@@ -230,14 +226,13 @@ impl CsvFile {
             }
         }
         let configured = &context.read_options.conventions;
-        let is_comma_likely = configured.contains(&Convention::Comma) || self.dialect.delimiter == b';';
         let proven = column_candidates.iter().filter_map(|(.., candidates)| candidates.proven_convention());
         let proven = proven.filter(|convention| *convention != Convention::Comma || self.dialect.delimiter != b',');
         let conventions: Vec<Convention> = proven
             .filter(|convention| configured.iter().all(|other| other.help() != convention.help()))
             .chain(configured.iter().copied())
             .collect();
-        let is_comma_likely = is_comma_likely || conventions.contains(&Convention::Comma);
+        let is_comma_likely = self.dialect.delimiter == b';' || conventions.contains(&Convention::Comma);
         let mut columns = Vec::<Column>::new();
         let is_number_at = |row: &SampleRow, position: usize| {
             row.cells.get(position).is_some_and(|(text, _)| is_number(text.trim_ascii()))
@@ -316,14 +311,7 @@ impl FormatReader for CsvFile {
         self.dialect.pieces(self.codec.reader(blob, self.start..blob.len, Budget::new(0, 1))?)
     }
 
-    fn read(
-        &self,
-        blob: Blob,
-        scan: &Scan,
-        pieces: &[Piece],
-        window: Option<Range<usize>>,
-        budget: Budget,
-    ) -> Result<BatchIter> {
+    fn read(&self, ReadRequest { blob, scan, pieces, window, budget }: ReadRequest) -> Result<BatchIter> {
         let decoding = |carried: &veilflow_connectors::Carried| {
             let column = &scan.table.columns[carried.column];
             let (position, notation, _) =
@@ -343,7 +331,7 @@ impl FormatReader for CsvFile {
         };
         let mut rows = CsvRows {
             file: self.clone(),
-            reader: self.codec.reader(&blob, pieces[0].range.start..pieces[pieces.len() - 1].range.end, budget)?,
+            reader: self.codec.reader(&blob, span(pieces), budget)?,
             decodings: scan.columns.iter().map(decoding).collect::<Result<_>>()?,
             batcher: Batcher::new(scan.clone(), budget, widen),
         };
@@ -410,14 +398,13 @@ impl CsvRows {
                     }
                 };
                 let pushed = value.and_then(|value| self.batcher.push(column, value));
-                pushed.map_err(|error| {
-                    match !file.is_veilflow_output && error.misfit.is_some() && totals_rows::is_totals_label(text) {
-                        true => {
-                            totals_rows::totals_row(&self.reader, self.reader.offset, &self.batcher.scan.label(column))
-                        }
-                        false => error,
+                if let Err(error) = pushed {
+                    if !file.is_veilflow_output && error.misfit.is_some() && totals_rows::is_totals_label(text) {
+                        let label = self.batcher.scan.label(column);
+                        return Err(totals_rows::totals_row(&self.reader, self.reader.offset, &label));
                     }
-                })?;
+                    return Err(error);
+                }
             }
             self.reader.consume(length);
             if self.batcher.end_row() {

@@ -17,7 +17,7 @@ pub fn detect(
         reader.refill()?;
     }
     let start = &reader.rest()[..reader.rest().len().min(16 << 10)];
-    let is_veilflow_output = context.declared.is_some();
+    let is_veilflow_output = context.is_declared;
     let terminator =
         if start.contains(&b'\r') && !start.contains(&b'\n') && !is_veilflow_output { b'\r' } else { b'\n' };
     // Excel declares the delimiter in a first line such as `sep=;`.

@@ -83,12 +83,9 @@ impl Notation {
                 if !rest.is_empty() {
                     let parse_time =
                         |pattern| NaiveTime::parse_from_str(rest.trim_start_matches([',', ' ', 'T']), pattern).ok();
-                    write!(
-                        scratch,
-                        " {}",
-                        ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p"].into_iter().find_map(parse_time)?
-                    )
-                    .ok()?;
+                    let time =
+                        ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p"].into_iter().find_map(parse_time)?;
+                    write!(scratch, " {time}").ok()?;
                 }
             }
         }
@@ -107,11 +104,10 @@ fn ungroup(text: &str, point: char, out: &mut Vec<u8>) -> Option<()> {
     out.extend(first.bytes());
     for group in groups {
         let leading = first.trim_start_matches('-');
-        out.extend(
-            Some(group)
-                .filter(|digits| digits.len() == 3 && (1..=3).contains(&leading.len()) && leading != "0")?
-                .bytes(),
-        );
+        if group.len() != 3 || !(1..=3).contains(&leading.len()) || leading == "0" {
+            return None;
+        }
+        out.extend(group.bytes());
     }
     // Four groups separated by points, with no fraction, may well be an IP address.
     if fraction.is_none() && whole.matches('.').count() == 3 {

@@ -9,12 +9,14 @@ use arrow::ipc::CompressionType;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use arrow::ipc::writer::{FileWriter, IpcWriteOptions};
 use veilflow_connectors::render::exact_cast;
-use veilflow_connectors::{Budget, Column, Load, Result, Scan};
+use veilflow_connectors::{Budget, Column, Load, Result};
 
 use super::OpenContext;
 use crate::blob::Blob;
 use crate::formats::encoder::{BlockBuffer, EncodeError, Encoder, WriteOptions};
-use crate::formats::reader::{BatchIter, FormatReader, Piece, batch_of, columns_of, conform, slice_rows};
+use crate::formats::reader::{
+    BatchIter, FormatReader, Piece, ReadRequest, batch_of, columns_of, conform, slice_rows, span,
+};
 
 const TITLE: &str = "Arrow";
 
@@ -60,11 +62,8 @@ fn largest_batch(blob: &Blob) -> u64 {
         let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
         // Each compressed buffer starts with its decompressed length.
         let buffers = batch.filter(|batch| batch.compression().is_some()).and_then(|batch| batch.buffers());
-        let large = buffers.into_iter().flatten().filter(|buffer| buffer.length() > 256).take(if blob.is_remote() {
-            16
-        } else {
-            usize::MAX
-        });
+        let max_buffers = if blob.is_remote() { 16 } else { usize::MAX };
+        let large = buffers.into_iter().flatten().filter(|buffer| buffer.length() > 256).take(max_buffers);
         let decompressed =
             large.filter_map(|buffer| u64::try_from(number(body.checked_add_signed(buffer.offset())?)?).ok());
         Some(decompressed.fold(length, u64::saturating_add))
@@ -116,18 +115,10 @@ impl FormatReader for ArrowFile {
         Ok((0..batches).step_by(step as usize).map(piece).collect())
     }
 
-    fn read(
-        &self,
-        blob: Blob,
-        scan: &Scan,
-        pieces: &[Piece],
-        window: Option<Range<usize>>,
-        budget: Budget,
-    ) -> Result<BatchIter> {
+    fn read(&self, ReadRequest { blob, scan, pieces, window, budget }: ReadRequest) -> Result<BatchIter> {
         let wanted: std::collections::HashSet<_> = scan.schema.fields().iter().map(|field| field.name()).collect();
         let projection = (0..self.columns.len()).filter(|&at| wanted.contains(&self.columns[at].name)).collect();
-        let first = pieces[0].range.start;
-        let end = pieces[pieces.len() - 1].range.end;
+        let Range { start: first, end } = span(pieces);
         let scan = scan.clone();
         let mut reader =
             blob.try_decode(TITLE, || open(&blob, Some(projection), first))?.0.take((end - first) as usize);

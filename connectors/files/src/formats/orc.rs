@@ -1,15 +1,13 @@
 //! Reads ORC, a stripe at a time.
 
-use std::ops::Range;
-
 use orc_rust::projection::ProjectionMask;
 use orc_rust::statistics::{ColumnStatistics, TypeStatistics};
 use orc_rust::{ArrowReaderBuilder, TimestampPrecision};
-use veilflow_connectors::{Budget, Column, Error, Result, Scan, Type, Unit};
+use veilflow_connectors::{Budget, Column, Error, Result, Type, Unit};
 
 use super::OpenContext;
 use crate::blob::{Blob, BlobReader};
-use crate::formats::reader::{BatchIter, FormatReader, Piece, columns_of, conform, slice_rows};
+use crate::formats::reader::{BatchIter, FormatReader, Piece, ReadRequest, columns_of, conform, slice_rows, span};
 
 const TITLE: &str = "ORC";
 
@@ -54,7 +52,8 @@ impl OrcFile {
                 .map(|builder| builder.with_timestamp_precision(TimestampPrecision::Microsecond))
         };
         let (schema, builder) = blob.try_decode(TITLE, || open().map(|builder| (builder.schema(), builder)))?;
-        let stripes = builder.file_metadata().stripe_metadatas().iter().map(|stripe| Piece {
+        let stripes = builder.file_metadata().stripe_metadatas();
+        let pieces = stripes.iter().map(|stripe| Piece {
             range: stripe.offset()..stripe.offset().saturating_add(1),
             // Count the decoded size of text, or highly compressed text would produce batches of unbounded size.
             bytes: stripe
@@ -64,13 +63,9 @@ impl OrcFile {
             rows: stripe.number_of_rows(),
             is_counted: true,
         });
-        let min_memory_bytes =
-            builder.file_metadata().stripe_metadatas().iter().map(|stripe| stripe.data_length()).max().unwrap_or(0);
-        Ok(Self {
-            columns: columns_of(&schema, &context.table, &blob.name)?,
-            stripes: stripes.collect(),
-            min_memory_bytes,
-        })
+        let min_memory_bytes = stripes.iter().map(|stripe| stripe.data_length()).max().unwrap_or(0);
+        let columns = columns_of(&schema, &context.table, &blob.name)?;
+        Ok(Self { columns, stripes: pieces.collect(), min_memory_bytes })
     }
 }
 
@@ -87,14 +82,7 @@ impl FormatReader for OrcFile {
         Ok(self.stripes.clone())
     }
 
-    fn read(
-        &self,
-        blob: Blob,
-        scan: &Scan,
-        pieces: &[Piece],
-        window: Option<Range<usize>>,
-        budget: Budget,
-    ) -> Result<BatchIter> {
+    fn read(&self, ReadRequest { blob, scan, pieces, window, budget }: ReadRequest) -> Result<BatchIter> {
         let names: Vec<&String> = scan.schema.fields().iter().map(|field| field.name()).collect();
         // The reader uses one precision for all timestamps, and fails if a value would be truncated.
         let with_unit = |wanted: Unit| {
@@ -110,18 +98,16 @@ impl FormatReader for OrcFile {
         let too_coarse = with_unit(Unit::Microsecond);
         too_coarse.clone().filter(|_| has_nanoseconds).map_or(Ok(()), Err)?;
         let row_bytes = pieces.iter().map(|piece| piece.bytes / piece.rows.max(1)).max().unwrap_or(0) as usize + 1;
+        let precision = if has_nanoseconds { TimestampPrecision::Nanosecond } else { TimestampPrecision::Microsecond };
+        let bytes = span(pieces);
         let mut reader = blob.try_decode(TITLE, || {
             let builder = ArrowReaderBuilder::try_new(blob.clone())?;
             let projection = ProjectionMask::named_roots(builder.file_metadata().root_data_type(), &names);
             let builder = builder
                 .with_projection(projection)
-                .with_timestamp_precision(if has_nanoseconds {
-                    TimestampPrecision::Nanosecond
-                } else {
-                    TimestampPrecision::Microsecond
-                })
+                .with_timestamp_precision(precision)
                 .with_batch_size((budget.batch_bytes() / row_bytes).clamp(1, Budget::BATCH_ROWS))
-                .with_file_byte_range(pieces[0].range.start as usize..pieces[pieces.len() - 1].range.end as usize);
+                .with_file_byte_range(bytes.start as usize..bytes.end as usize);
             Ok::<_, orc_rust::error::OrcError>(builder.build())
         })?;
         let scan = scan.clone();

@@ -32,10 +32,32 @@ impl Piece {
         Self { range: 0..blob.len, bytes: blob.len, rows: estimated_rows, is_counted: false }
     }
 
+    /// A range of a text file's bytes, whose rows have been counted.
+    pub fn of_text(range: Range<u64>, rows: u64) -> Self {
+        Self { bytes: range.end - range.start, range, rows, is_counted: true }
+    }
+
     /// How many row ids are reserved for the piece.
     pub fn id_count(&self) -> u64 {
         if self.is_counted { self.rows } else { 1 << 40 }
     }
+}
+
+/// What to read from one file.
+pub struct ReadRequest<'a> {
+    pub blob: Blob,
+    /// Contains only columns of this file.
+    pub scan: &'a Scan,
+    /// Consecutive pieces, and at least one.
+    pub pieces: &'a [Piece],
+    /// Selects rows, counted from the start of the first piece.
+    pub window: Option<Range<usize>>,
+    pub budget: Budget,
+}
+
+/// The range that consecutive pieces cover together.
+pub fn span(pieces: &[Piece]) -> Range<u64> {
+    pieces[0].range.start..pieces[pieces.len() - 1].range.end
 }
 
 /// An opened file: its metadata, and the code that reads its format.
@@ -54,15 +76,7 @@ pub trait FormatReader: Send + Sync {
 
     fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>>;
 
-    /// The scan contains only columns of this file. `window` selects rows, counted from the start of the first piece.
-    fn read(
-        &self,
-        blob: Blob,
-        scan: &Scan,
-        pieces: &[Piece],
-        window: Option<Range<usize>>,
-        budget: Budget,
-    ) -> Result<BatchIter>;
+    fn read(&self, request: ReadRequest) -> Result<BatchIter>;
 
     /// Whether a text column is stored as a dictionary.
     fn is_dictionary(&self, _name: &str) -> bool {
@@ -107,16 +121,12 @@ pub fn columns_of(schema: &Schema, table: &TableName, file: &str) -> Result<Vec<
         if !names.insert(field.name()) {
             return Err(Error::new(format!("{label} is in {file} twice"), "rename one of them"));
         }
-        let obstacle = ty.is_none().then(|| {
+        let unreadable_reason = ty.is_none().then(|| {
             let message = format!("{label} has the type {}, which cannot be read exactly", field.data_type());
             Diagnostic::error(message, "exclude the column, or export it as text")
         });
         let nullable = field.is_nullable() || *field.data_type() == DataType::Null;
-        columns.push(Column {
-            nullable,
-            unreadable_reason: obstacle,
-            ..Column::new(field.name(), ty.unwrap_or(Type::Other))
-        });
+        columns.push(Column { nullable, unreadable_reason, ..Column::new(field.name(), ty.unwrap_or(Type::Other)) });
     }
     Ok(columns)
 }
@@ -161,11 +171,8 @@ pub fn conform(batch: &RecordBatch, scan: &Scan, budget: Budget) -> Result<Recor
         }
         cast_by_name(values, field.data_type()).map_err(|error| error.within(scan.label(index)))
     };
-    batch_of(
-        scan.schema.clone(),
-        scan.schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?,
-        batch.num_rows(),
-    )
+    let columns = scan.schema.fields().iter().enumerate().map(column).collect::<Result<_>>()?;
+    batch_of(scan.schema.clone(), columns, batch.num_rows())
 }
 
 pub fn batch_of(schema: Arc<Schema>, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {

@@ -210,12 +210,7 @@ impl CsvDialect {
                 if text[at] != b'"' {
                     rows += u64::from(!is_in_quotes);
                     if !is_in_quotes && offset - start >= MIN_PIECE_BYTES {
-                        pieces.push(Piece {
-                            range: start..offset + 1,
-                            bytes: offset + 1 - start,
-                            rows,
-                            is_counted: true,
-                        });
+                        pieces.push(Piece::of_text(start..offset + 1, rows));
                         (start, rows) = (offset + 1, 0);
                     }
                 } else if is_in_quotes {
@@ -229,12 +224,7 @@ impl CsvDialect {
             reader.consume(text.len());
         }
         let rows = rows + u64::from(last_byte != self.terminator || is_in_quotes);
-        pieces.extend((rows > 0).then_some(Piece {
-            range: start..reader.offset,
-            bytes: reader.offset - start,
-            rows,
-            is_counted: true,
-        }));
+        pieces.extend((rows > 0).then_some(Piece::of_text(start..reader.offset, rows)));
         Ok(pieces)
     }
 }

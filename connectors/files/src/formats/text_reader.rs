@@ -56,7 +56,7 @@ pub struct TextCodec {
 impl TextCodec {
     pub fn of(blob: &Blob, context: &OpenContext, diagnostics: &mut Vec<Diagnostic>) -> Result<Self> {
         let sample = read_prefix(blob, SAMPLE_BYTES)?;
-        let is_veilflow_output = context.declared.is_some();
+        let is_veilflow_output = context.is_declared;
         let bom = Encoding::for_bom(&sample).filter(|_| !is_veilflow_output);
         let is_utf8 = is_veilflow_output
             || str::from_utf8(&sample)

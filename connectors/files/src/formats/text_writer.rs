@@ -134,10 +134,11 @@ impl RowPrinter {
 }
 
 fn delimiter(format: Format) -> Option<u8> {
-    [(Format::Csv, b','), (Format::Tsv, b'\t')]
-        .into_iter()
-        .find(|(delimited_format, _)| *delimited_format == format)
-        .map(|(_, delimiter)| delimiter)
+    match format {
+        Format::Csv => Some(b','),
+        Format::Tsv => Some(b'\t'),
+        _ => None,
+    }
 }
 
 /// In a JSON array, each row starts with a comma. Returns the number of texts guarded against formulas.

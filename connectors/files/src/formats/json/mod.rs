@@ -4,8 +4,6 @@ mod objects;
 mod prescan;
 
 use std::borrow::Cow;
-use std::ops::Range;
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use objects::ObjectReader;
@@ -13,13 +11,13 @@ use prescan::JsonLayout;
 use veilflow_connectors::batcher::{Batcher, ColumnLookup};
 use veilflow_connectors::json::{Members, Text, string};
 use veilflow_connectors::parse::is_lossless;
-use veilflow_connectors::{Budget, Column, Diagnostic, Result, Scan, Type, ValueForm};
+use veilflow_connectors::{Budget, Column, Diagnostic, Result, Type, ValueForm};
 
 use super::OpenContext;
 use super::inference::with_headroom;
 use super::text_reader::{TextCodec, TextReader};
 use crate::blob::Blob;
-use crate::formats::reader::{BatchIter, FormatReader, Piece, slice_rows};
+use crate::formats::reader::{BatchIter, FormatReader, Piece, ReadRequest, slice_rows, span};
 
 pub struct JsonFile {
     columns: Vec<Column>,
@@ -39,7 +37,7 @@ impl JsonFile {
             Column::new(name, if is_text { Type::TEXT } else { with_headroom(ty) })
         };
         let columns = column_names.names.into_iter().zip(column_types).map(column).collect();
-        Ok(Self { columns, diagnostics, codec, pieces, is_veilflow_output: context.declared.is_some() })
+        Ok(Self { columns, diagnostics, codec, pieces, is_veilflow_output: context.is_declared })
     }
 }
 
@@ -56,19 +54,11 @@ impl FormatReader for JsonFile {
         Ok(self.pieces.clone())
     }
 
-    fn read(
-        &self,
-        blob: Blob,
-        scan: &Scan,
-        pieces: &[Piece],
-        window: Option<Range<usize>>,
-        budget: Budget,
-    ) -> Result<BatchIter> {
-        let reader = self.codec.reader(&blob, pieces[0].range.start..pieces[pieces.len() - 1].range.end, budget)?;
+    fn read(&self, ReadRequest { blob, scan, pieces, window, budget }: ReadRequest) -> Result<BatchIter> {
+        let reader = self.codec.reader(&blob, span(pieces), budget)?;
         let mut column_names = ColumnLookup::default();
         scan.schema.fields().iter().for_each(|field| _ = column_names.add(field.name()));
-        let is_verbatim_column = |carried: &veilflow_connectors::Carried| carried.form == ValueForm::Verbatim;
-        let is_verbatim = scan.columns.iter().map(is_verbatim_column).collect();
+        let is_verbatim = scan.columns.iter().map(|carried| carried.form == ValueForm::Verbatim).collect();
         let widen = |ty: &Type, _: &[u8]| (*ty != Type::Json).then_some(Type::Json);
         let batcher = Batcher::new(scan.clone(), budget, widen);
         let mut rows = JsonRows {
@@ -90,7 +80,7 @@ struct JsonRows {
     objects: ObjectReader,
     column_names: ColumnLookup,
     /// Whether each column is copied verbatim. NULL then means that an object lacks the key.
-    is_verbatim: Arc<[bool]>,
+    is_verbatim: Vec<bool>,
     batcher: Batcher,
     is_veilflow_output: bool,
 }

@@ -1,7 +1,7 @@
 //! Parses a file's JSON objects one by one.
 
-use veilflow_connectors::Result;
 use veilflow_connectors::json::Members;
+use veilflow_connectors::{Error, Result};
 
 use crate::formats::text_reader::TextReader;
 
@@ -32,34 +32,26 @@ impl ObjectReader {
                     return Ok(Some(result));
                 }
                 None if self.reader.is_eof => return Ok(None),
-                // The parser's message is not shown, because it may quote a value.
                 Some(Err(error)) if self.reader.is_eof || !(error.is_eof() || ends_in_number) => {
-                    let line = self.reader.rest().split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1));
-                    let invalid_text =
-                        line.and_then(|line| line.get(error.column().saturating_sub(1)..)).unwrap_or_default();
-                    if let Some(word) =
-                        ["NaN", "Infinity"].into_iter().find(|word| invalid_text.starts_with(word.as_bytes()))
-                    {
-                        let help = "write null in its place; Python's `json` refuses it with `allow_nan=False`";
-                        return Err(self.reader.line_error(
-                            0,
-                            &format!("starts an object with {word}, which JSON does not have"),
-                            help,
-                        ));
-                    }
-                    let what = if error.is_data() {
-                        "has a value that is no object"
-                    } else {
-                        "starts an object that is not whole, valid JSON"
-                    };
-                    return Err(self.reader.line_error(
-                        0,
-                        what,
-                        "write one object for each row, either one per line or in an array",
-                    ));
+                    return Err(self.syntax_error(&error));
                 }
                 _ => self.reader.refill()?,
             }
         }
+    }
+
+    /// The parser's message is not shown, because it may quote a value.
+    fn syntax_error(&self, error: &serde_json::Error) -> Error {
+        let line = self.reader.rest().split(|byte| *byte == b'\n').nth(error.line().saturating_sub(1));
+        let invalid_text = line.and_then(|line| line.get(error.column().saturating_sub(1)..)).unwrap_or_default();
+        if let Some(word) = ["NaN", "Infinity"].into_iter().find(|word| invalid_text.starts_with(word.as_bytes())) {
+            let help = "write null in its place; Python's `json` refuses it with `allow_nan=False`";
+            return self.reader.line_error(0, &format!("starts an object with {word}, which JSON does not have"), help);
+        }
+        let what = match error.is_data() {
+            true => "has a value that is no object",
+            false => "starts an object that is not whole, valid JSON",
+        };
+        self.reader.line_error(0, what, "write one object for each row, either one per line or in an array")
     }
 }

@@ -85,7 +85,7 @@ impl JsonLayout {
             let end = objects.reader.offset;
             let rows = row - first_row;
             if rows > 0 && (!has_more || codec.is_plain() && end - start >= MIN_PIECE_BYTES) {
-                layout.pieces.push(Piece { range: start..end, bytes: end - start, rows, is_counted: true });
+                layout.pieces.push(Piece::of_text(start..end, rows));
                 (start, first_row) = (end, row);
             }
             if !has_more {

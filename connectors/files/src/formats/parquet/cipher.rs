@@ -17,12 +17,8 @@ impl Cipher {
     /// The key is the first 16 bytes of the secret's BLAKE3 hash, so that other readers can derive it too.
     pub fn of(environment: &Environment) -> Option<Self> {
         let secret = environment.variable(KEY_VARIABLE)?.trim();
-        blake3::hash(secret.as_bytes())
-            .as_bytes()
-            .first_chunk()
-            .copied()
-            .map(Self)
-            .filter(|_| secret.chars().count() >= 32)
+        let key = *blake3::hash(secret.as_bytes()).as_bytes().first_chunk()?;
+        (secret.chars().count() >= 32).then_some(Self(key))
     }
 
     pub fn missing(subject: &str) -> Error {

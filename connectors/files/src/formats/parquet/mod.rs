@@ -28,7 +28,9 @@ pub use writer::{COMPRESSIONS, ParquetEncoder};
 
 use super::OpenContext;
 use crate::blob::{Blob, BlobReader};
-use crate::formats::reader::{BatchIter, FormatReader, MAX_DEPTH, Piece, batch_of, columns_of, conform, too_deep};
+use crate::formats::reader::{
+    BatchIter, FormatReader, MAX_DEPTH, Piece, ReadRequest, batch_of, columns_of, conform, span, too_deep,
+};
 
 const TITLE: &str = "Parquet";
 /// The pages of a smaller column chunk are too small to matter for the memory budget.
@@ -75,13 +77,8 @@ impl ParquetFile {
             let failed = |error| if is_encrypted { Cipher::wrong(&blob.name) } else { error };
             let metadata = blob.try_decode(TITLE, || footer::read(blob, cipher)).map_err(failed)?;
             // A list or a map adds two levels to a column's path.
-            if metadata
-                .file_metadata()
-                .schema_descr()
-                .columns()
-                .iter()
-                .any(|leaf| leaf.path().parts().len() > 2 * MAX_DEPTH + 1)
-            {
+            let leaves = metadata.file_metadata().schema_descr().columns();
+            if leaves.iter().any(|leaf| leaf.path().parts().len() > 2 * MAX_DEPTH + 1) {
                 return Err(too_deep(&blob.name));
             }
             blob.try_decode(TITLE, || ArrowReaderMetadata::try_new(metadata.into(), Default::default())).map_err(failed)
@@ -99,12 +96,8 @@ impl ParquetFile {
             if stored.converted_type() == ConvertedType::ENUM && column.ty == Type::BYTES {
                 column.ty = Type::TEXT;
             }
-            let largest = footer
-                .metadata()
-                .row_groups()
-                .iter()
-                .map(|group| group.column(leaf))
-                .max_by_key(|chunk| chunk.uncompressed_size());
+            let chunks = footer.metadata().row_groups().iter().map(|group| group.column(leaf));
+            let largest = chunks.max_by_key(|chunk| chunk.uncompressed_size());
             let large = largest.filter(|chunk| chunk.uncompressed_size() > LARGE_CHUNK_BYTES && !is_encrypted);
             let bytes = large.map_or(0, |chunk| footer::page_bytes(blob, chunk));
             let fits =
@@ -122,6 +115,10 @@ impl ParquetFile {
             is_encrypted,
             is_remote: blob.is_remote(),
         })
+    }
+
+    fn groups(&self) -> &[RowGroupMetaData] {
+        self.footer.metadata().row_groups()
     }
 
     /// Whether the row groups average at least one batch. Smaller groups are not worth copying verbatim, and their
@@ -168,11 +165,10 @@ impl ParquetFile {
         let roots: Vec<usize> = scan.schema.fields().iter().map(|field| root(field.name())).collect::<Result<_>>()?;
         let needed_bytes = roots.iter().map(|&root| self.page_bytes[root]).sum();
         budget.check_part_size(needed_bytes, || format!("the columns of {} have pages", blob.name))?;
-        let int96_columns =
-            int96::leaves(self.footer.parquet_schema()).map(|(root, _)| self.columns[root].name.clone());
+        let int96_columns: Vec<String> =
+            int96::leaves(self.footer.parquet_schema()).map(|(root, _)| self.columns[root].name.clone()).collect();
         let calendar = self.calendar;
-        let int96_columns: Vec<String> = int96_columns.collect();
-        let groups = &self.footer.metadata().row_groups()[range.clone()];
+        let groups = &self.groups()[range.clone()];
         let projection = ProjectionMask::roots(self.footer.parquet_schema(), roots.iter().copied());
         let chunks = |group| {
             RowGroupMetaData::columns(group).iter().enumerate().filter(|(leaf, _)| projection.leaf_included(*leaf))
@@ -205,18 +201,14 @@ impl ParquetFile {
         let mut rows_left = window.map_or_else(all_rows, |window| window.len() as u64);
         let scan = scan.clone();
         let mut next = move || match blob.try_decode(TITLE, || reader.next().transpose())? {
-            Some(batch) => {
+            Some(mut batch) => {
                 rows_left = rows_left.saturating_sub(batch.num_rows() as u64);
-                let batch = match calendar {
-                    Some(calendar) => {
-                        let columns = batch.columns().iter().zip(batch.schema_ref().fields());
-                        let rebased = columns.map(|(values, field)| {
-                            julian::rebased(values, calendar, int96_columns.contains(field.name()))
-                        });
-                        batch_of(batch.schema(), rebased.collect::<Result<_>>()?, batch.num_rows())?
-                    }
-                    None => batch,
-                };
+                if let Some(calendar) = calendar {
+                    let columns = batch.columns().iter().zip(batch.schema_ref().fields());
+                    let rebased = columns
+                        .map(|(values, field)| julian::rebased(values, calendar, int96_columns.contains(field.name())));
+                    batch = batch_of(batch.schema(), rebased.collect::<Result<_>>()?, batch.num_rows())?;
+                }
                 conform(&batch, &scan, budget).map(Some)
             }
             // Without this check, truncated pages would be accepted as a complete row group.
@@ -236,23 +228,13 @@ impl FormatReader for ParquetFile {
     }
 
     fn pieces(&self, blob: &Blob) -> Result<Vec<Piece>> {
-        blob.try_decode(TITLE, || {
-            Ok::<_, ()>(pieces::split(self.footer.metadata().row_groups(), blob.len, self.is_remote))
-        })
+        blob.try_decode(TITLE, || Ok::<_, ()>(pieces::split(self.groups(), blob.len, self.is_remote)))
     }
 
-    fn read(
-        &self,
-        blob: Blob,
-        scan: &Scan,
-        pieces: &[Piece],
-        window: Option<Range<usize>>,
-        budget: Budget,
-    ) -> Result<BatchIter> {
-        let first = pieces[0].range.start;
-        let end = pieces[pieces.len() - 1].range.end;
+    fn read(&self, ReadRequest { blob, scan, pieces, window, budget }: ReadRequest) -> Result<BatchIter> {
+        let Range { start: first, end } = span(pieces);
         let rows = window.map_or(first..end, |window| first + window.start as u64..first + window.end as u64);
-        let (groups, window) = pieces::locate(self.footer.metadata().row_groups(), rows);
+        let (groups, window) = pieces::locate(self.groups(), rows);
         if scan.columns.iter().all(|carried| carried.form == ValueForm::Neutral) {
             return self.read_groups(blob, scan, groups, window, budget);
         }
@@ -271,14 +253,12 @@ impl FormatReader for ParquetFile {
             stored.path().parts() == [name] && stored.converted_type() == ConvertedType::UTF8
         };
         let leaf = self.leaves.get(name).copied().filter(is_text);
-        leaf.filter(|_| self.has_full_groups()).is_some_and(|leaf| {
-            self.footer.metadata().row_groups().iter().all(|group| is_all_dictionary(group.column(leaf)))
-        })
+        leaf.filter(|_| self.has_full_groups())
+            .is_some_and(|leaf| self.groups().iter().all(|group| is_all_dictionary(group.column(leaf))))
     }
 
     fn travels_verbatim(&self, column: &Column, budget: Budget) -> bool {
-        let is_split =
-            self.footer.metadata().row_groups().iter().any(|group| pieces::should_split(group, self.is_remote));
+        let is_split = self.groups().iter().any(|group| pieces::should_split(group, self.is_remote));
         let is_rebased = self.calendar.is_some() && matches!(column.ty, Type::Date | Type::Timestamp { .. });
         !self.is_encrypted
             && !is_rebased

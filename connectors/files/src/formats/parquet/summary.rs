@@ -1,14 +1,13 @@
 //! Keeps only a summary of each Parquet file once a source's footers have used up their share of memory.
 
-use std::ops::Range;
 use std::sync::{Arc, PoisonError};
 
-use veilflow_connectors::{Budget, Column, Result, Scan};
+use veilflow_connectors::{Budget, Column, Result};
 
 use super::ParquetFile;
 use crate::blob::Blob;
 use crate::formats::OpenContext;
-use crate::formats::reader::{BatchIter, FormatReader, Piece};
+use crate::formats::reader::{BatchIter, FormatReader, Piece, ReadRequest};
 
 struct FileSummary {
     columns: Arc<[Column]>,
@@ -33,9 +32,8 @@ pub fn open(blob: &Blob, context: &OpenContext) -> Result<Arc<dyn FormatReader>>
         footer_cache.kept_bytes += file.footer.metadata().memory_size() + size_of_val(&*file.columns);
         return Ok(Arc::new(file));
     }
-    let pairs = footer_cache.columns.iter().zip(&*file.columns);
-    if footer_cache.columns.len() != file.columns.len() || !pairs.into_iter().all(|(one, other)| can_share(one, other))
-    {
+    let mut pairs = footer_cache.columns.iter().zip(&*file.columns);
+    if footer_cache.columns.len() != file.columns.len() || !pairs.all(|(one, other)| can_share(one, other)) {
         footer_cache.columns = file.columns.clone();
     }
     let columns = footer_cache.columns.clone();
@@ -63,15 +61,8 @@ impl FormatReader for FileSummary {
         Ok(self.pieces.clone())
     }
 
-    fn read(
-        &self,
-        blob: Blob,
-        scan: &Scan,
-        pieces: &[Piece],
-        window: Option<Range<usize>>,
-        budget: Budget,
-    ) -> Result<BatchIter> {
-        ParquetFile::open(&blob, &self.context)?.read(blob, scan, pieces, window, budget)
+    fn read(&self, request: ReadRequest) -> Result<BatchIter> {
+        ParquetFile::open(&request.blob, &self.context)?.read(request)
     }
 
     fn is_dictionary(&self, name: &str) -> bool {
@@ -84,9 +75,6 @@ impl FormatReader for FileSummary {
                 && stored_column.nullable == column.nullable
                 && stored_column.ty.arrow() == column.ty.arrow()
         };
-        self.columns
-            .iter()
-            .zip(&self.travels_verbatim)
-            .any(|(stored_column, flag)| *flag && is_same_column(stored_column))
+        self.columns.iter().zip(&self.travels_verbatim).any(|(stored, flag)| *flag && is_same_column(stored))
     }
 }

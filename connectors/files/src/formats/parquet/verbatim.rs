@@ -28,10 +28,8 @@ fn output_schema(column: &Column) -> Result<SchemaDescriptor> {
 }
 
 fn leaf_of(file: &ParquetFile, column: &Column) -> Option<usize> {
-    file.leaves
-        .get(&column.name)
-        .copied()
-        .filter(|&leaf| file.footer.parquet_schema().column(leaf).path().parts().len() == 1)
+    let leaf = *file.leaves.get(&column.name)?;
+    (file.footer.parquet_schema().column(leaf).path().parts().len() == 1).then_some(leaf)
 }
 
 /// Whether a file stores the column exactly as Veilflow would write it, in row groups that fit in memory.
@@ -41,16 +39,11 @@ pub(super) fn can_copy(file: &ParquetFile, column: &Column, budget: Budget) -> b
     else {
         return false;
     };
-    let layout = |descriptor: ColumnDescPtr| {
-        (
-            descriptor.physical_type(),
-            descriptor.type_length().max(0),
-            descriptor.max_def_level(),
-            descriptor.max_rep_level(),
-        )
+    let layout = |leaf: ColumnDescPtr| {
+        (leaf.physical_type(), leaf.type_length().max(0), leaf.max_def_level(), leaf.max_rep_level())
     };
     let is_text = column.ty.arrow() == DataType::Utf8 && Type::of(field) == Some(Type::TEXT);
-    let groups = file.footer.metadata().row_groups();
+    let groups = file.groups();
     let is_copyable = |chunk: &ColumnChunkMetaData| {
         let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
         let has_valid_offsets = start > 0 && start <= chunk.data_page_offset() && chunk.compressed_size() > 0;
@@ -72,19 +65,15 @@ fn append<W: std::io::Write + Send>(
     from: &impl ChunkReader,
     metadata: ColumnChunkMetaData,
 ) -> Result<()> {
-    let bytes_written = metadata.compressed_size() as u64;
-    let rows_written = metadata.num_values() as u64;
-    group.append_column(
-        from,
-        ColumnCloseResult {
-            bytes_written,
-            rows_written,
-            metadata,
-            bloom_filter: None,
-            column_index: None,
-            offset_index: None,
-        },
-    )
+    let column = ColumnCloseResult {
+        bytes_written: metadata.compressed_size() as u64,
+        rows_written: metadata.num_values() as u64,
+        metadata,
+        bloom_filter: None,
+        column_index: None,
+        offset_index: None,
+    };
+    group.append_column(from, column)
 }
 
 pub(super) fn pack(file: &ParquetFile, blob: &Blob, group: usize, column: &Column) -> Result<Vec<u8>> {
@@ -116,11 +105,8 @@ pub fn carrier_array(packed: Vec<u8>, rows: usize) -> ArrayRef {
         return Arc::new(BinaryArray::new_null(rows));
     }
     let offsets = OffsetBuffer::from_lengths((0..rows).map(|row| if row == 0 { packed.len() } else { 0 }));
-    Arc::new(BinaryArray::new(
-        offsets,
-        Buffer::from_vec(packed),
-        Some(NullBuffer::from_iter((0..rows).map(|row| row == 0))),
-    ))
+    let nulls = NullBuffer::from_iter((0..rows).map(|row| row == 0));
+    Arc::new(BinaryArray::new(offsets, Buffer::from_vec(packed), Some(nulls)))
 }
 
 /// The packed column chunk in the first row, if there is one.

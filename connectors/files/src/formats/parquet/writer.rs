@@ -35,16 +35,6 @@ pub struct ParquetEncoder {
     rows: usize,
 }
 
-impl Encoder for ParquetEncoder {
-    fn write(&mut self, batch: &RecordBatch) -> Result<(), EncodeError> {
-        Ok(self.encode(batch)?)
-    }
-
-    fn finish(&mut self) -> Result<(), EncodeError> {
-        Ok(self.end_group().and_then(|()| self.file.finish()).map(drop)?)
-    }
-}
-
 impl ParquetEncoder {
     /// `sample` is used to choose the columns' encodings.
     pub fn new(
@@ -56,21 +46,33 @@ impl ParquetEncoder {
         let schema = load.schema();
         let budget = write_options.budget;
         let dictionaries_fit = load.columns.len() * DICTIONARY_BYTES < 2 * budget.write_buffer_bytes();
-        let properties = Some(
-            match (
-                properties(sample, write_options.compression).set_dictionary_enabled(dictionaries_fit),
-                write_options.cipher,
-            ) {
-                (properties, Some(cipher)) => properties.with_file_encryption_properties(cipher.encryption()?).build(),
-                (properties, None) => properties.build(),
-            },
-        );
-        let (file, factory) = ArrowWriter::try_new(out, schema.clone(), properties)?.into_serialized_writer()?;
+        let mut properties = properties(sample, write_options.compression).set_dictionary_enabled(dictionaries_fit);
+        if let Some(cipher) = write_options.cipher {
+            properties = properties.with_file_encryption_properties(cipher.encryption()?);
+        }
+        let (file, factory) =
+            ArrowWriter::try_new(out, schema.clone(), Some(properties.build()))?.into_serialized_writer()?;
         let is_verbatim = load.columns.iter().map(|carried| carried.form == ValueForm::Verbatim).collect();
         Ok(Self { file, factory, schema, is_verbatim, budget, leaves: Vec::new(), rows: 0 })
     }
 
-    fn encode(&mut self, batch: &RecordBatch) -> ParquetResult<()> {
+    fn end_group(&mut self) -> ParquetResult<()> {
+        if std::mem::take(&mut self.rows) == 0 {
+            return Ok(());
+        }
+        let mut group = self.file.next_row_group()?;
+        for (encoder, packed) in self.leaves.drain(..) {
+            match packed {
+                Some(packed) => verbatim::unpack(&packed, &mut group)?,
+                None => encoder.close()?.append_to_row_group(&mut group)?,
+            }
+        }
+        group.close().map(drop)
+    }
+}
+
+impl Encoder for ParquetEncoder {
+    fn write(&mut self, batch: &RecordBatch) -> Result<(), EncodeError> {
         let is_full = match self.is_verbatim.iter().position(|is_verbatim| *is_verbatim) {
             Some(column) => verbatim::packed_in(batch.column(column)).is_some(),
             None => {
@@ -100,18 +102,8 @@ impl ParquetEncoder {
         Ok(())
     }
 
-    fn end_group(&mut self) -> ParquetResult<()> {
-        if std::mem::take(&mut self.rows) == 0 {
-            return Ok(());
-        }
-        let mut group = self.file.next_row_group()?;
-        for (encoder, packed) in self.leaves.drain(..) {
-            match packed {
-                Some(packed) => verbatim::unpack(&packed, &mut group)?,
-                None => encoder.close()?.append_to_row_group(&mut group)?,
-            }
-        }
-        group.close().map(drop)
+    fn finish(&mut self) -> Result<(), EncodeError> {
+        Ok(self.end_group().and_then(|()| self.file.finish()).map(drop)?)
     }
 }
 
@@ -144,19 +136,16 @@ fn properties(sample: Option<&RecordBatch>, compression: Option<&str>) -> Writer
         }
         properties = properties.set_column_dictionary_enabled(path.clone(), false);
         // These encodings leave less work for Snappy, and give smaller files.
-        match field.data_type() {
-            DataType::Utf8 | DataType::Binary => {
-                properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_LENGTH_BYTE_ARRAY)
-            }
+        let encoding = match field.data_type() {
+            DataType::Utf8 | DataType::Binary => Encoding::DELTA_LENGTH_BYTE_ARRAY,
             DataType::Int32
             | DataType::Int64
             | DataType::Date32
             | DataType::Timestamp(..)
-            | DataType::Decimal128(..=18, _) => {
-                properties = properties.set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
-            }
-            _ => {}
-        }
+            | DataType::Decimal128(..=18, _) => Encoding::DELTA_BINARY_PACKED,
+            _ => continue,
+        };
+        properties = properties.set_column_encoding(path, encoding);
     }
     properties
 }
