@@ -69,9 +69,10 @@ impl HiveSession {
             return Ok(response);
         }
         // A failed job reports the SQLSTATE of a lost connection, and its message quotes the row that caused it.
-        let refusal = Some(ServerErrorKind::from_sqlstate(&text(&status[3])))
-            .filter(|refusal| *refusal != ServerErrorKind::Lost)
-            .unwrap_or(ServerErrorKind::Unknown);
+        let refusal = match ServerErrorKind::from_sqlstate(&text(&status[3])) {
+            ServerErrorKind::Lost => ServerErrorKind::Unknown,
+            refusal => refusal,
+        };
         Err(refusal
             .error(format_args!("Hive error {}", status[4].int()), text(&status[5]).lines().next().unwrap_or_default()))
     }
@@ -221,14 +222,8 @@ pub fn type_name(ty: &Type) -> String {
         Type::List { item } => format!("ARRAY<{}>", type_name(item)),
         Type::Map { key, value } => format!("MAP<{},{}>", type_name(key), type_name(value)),
         Type::Struct { fields } => {
-            format!(
-                "STRUCT<{}>",
-                fields
-                    .iter()
-                    .map(|(name, ty)| format!("{}:{}", HIVE.quote(name), type_name(ty)))
-                    .collect::<Vec<_>>()
-                    .join(",")
-            )
+            let fields = fields.iter().map(|(name, ty)| format!("{}:{}", HIVE.quote(name), type_name(ty)));
+            format!("STRUCT<{}>", fields.collect::<Vec<_>>().join(","))
         }
         _ => HIVE.types.of(ty, false),
     }

@@ -7,8 +7,8 @@ use futures::{StreamExt, stream};
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 use veilflow_connectors::{
-    Batches, Budget, Catalog, Chunk, ChunkRange, Definition, DefinitionKind, Definitions, Result, RowFinder, RowSet,
-    Scan, Shape, Source, SourceCapabilities, Table, TableName, Type, table_id,
+    Batches, Budget, Catalog, Chunk, ChunkRange, Column, Definition, DefinitionKind, Definitions, Result, RowFinder,
+    RowSet, Scan, Shape, Source, SourceCapabilities, Table, TableName, Type, table_id,
 };
 use veilflow_files::{FileSource, Format};
 use veilflow_sql::{Database, DatabaseSource};
@@ -36,15 +36,13 @@ struct StoredTable {
 /// case of their names nor their exact types.
 fn original_table(table: &Table, description: &TableDescription) -> Option<Table> {
     let mut original = description.kept()?.table;
-    let has_column = |name: &str, ty: &Type| {
-        description
-            .columns
-            .iter()
-            .any(|(stored_name, hive_type)| *stored_name == name.to_lowercase() && is_type_of(hive_type, ty))
+    let has_column = |column: &Column| {
+        let name = column.name.to_lowercase();
+        description.columns.iter().any(|(stored_name, ty)| *stored_name == name && is_type_of(ty, &column.ty))
     };
     let stored = || original.columns.iter().filter(|column| !column.absent);
     if stored().count() != table.columns.len()
-        || !stored().all(|column| has_column(&column.name, &column.ty))
+        || !stored().all(has_column)
         || original.name.name.to_lowercase() != table.name.name
     {
         return None;
@@ -105,11 +103,9 @@ impl HiveSource {
             };
             let store = place.open()?;
             let name = table.name.name.clone();
-            let is_partitioned = !description.partition_by.is_empty();
-            let partition_folders = if is_partitioned {
-                self.sql.run_on_session(move |session| partitions(session, &name)).await?
-            } else {
-                vec![String::new()]
+            let partition_folders = match description.partition_by.is_empty() {
+                true => vec![String::new()],
+                false => self.sql.run_on_session(move |session| partitions(session, &name)).await?,
             };
             let mut objects = store.list("").await?;
             objects.retain(|object| {

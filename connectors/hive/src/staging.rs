@@ -13,9 +13,7 @@ use veilflow_connectors::recast::recast;
 use veilflow_connectors::render::ticks;
 use veilflow_connectors::target::drain;
 use veilflow_connectors::work::duplicate_key_error;
-use veilflow_connectors::{
-    Batches, Column, CommitOutcome, Error, Load, Mode, Receipt, Result, Staging, TargetWork, Type,
-};
+use veilflow_connectors::{Batches, CommitOutcome, Error, Load, Mode, Receipt, Result, Staging, TargetWork, Type};
 use veilflow_files::{Format, Lease, WriteOptions, write_files};
 use veilflow_sql::{INTERNAL_TABLE_PREFIX, Session, duplicate_keys_sql, keys_match_sql};
 
@@ -40,16 +38,11 @@ fn drop_staging_tables(session: &mut dyn Session, prefix: &str) -> Result<()> {
 
 /// The DDL for an external table. Dropping the table deletes its files, as it would for a managed table.
 fn create_table_sql(name: &str, columns: &[(String, String)], partition_by: &[String], location: &str) -> String {
-    let list = |columns: Vec<&(String, String)>| {
-        columns.iter().map(|(name, ty)| format!("{} {ty}", HIVE.quote(name))).collect::<Vec<_>>().join(", ")
-    };
-    let data_columns = list(columns.iter().filter(|(name, _)| !partition_by.contains(name)).collect());
-    let partition_columns = list(
-        partition_by
-            .iter()
-            .filter_map(|partition_column| columns.iter().find(|(name, _)| name == partition_column))
-            .collect(),
-    );
+    let declare = |(name, ty): &(String, String)| format!("{} {ty}", HIVE.quote(name));
+    let data_columns = columns.iter().filter(|(name, _)| !partition_by.contains(name));
+    let data_columns = data_columns.map(declare).collect::<Vec<_>>().join(", ");
+    let partition_columns = partition_by.iter().filter_map(|wanted| columns.iter().find(|(name, _)| name == wanted));
+    let partition_columns = partition_columns.map(declare).collect::<Vec<_>>().join(", ");
     let partition_clause =
         if partition_columns.is_empty() { String::new() } else { format!("PARTITIONED BY ({partition_columns})") };
     let name = HIVE.quote(name);
@@ -100,15 +93,9 @@ impl HiveStaging {
     }
 
     fn folder(&self, index: usize) -> String {
-        format!(
-            "{}{}",
-            self.placements[index]
-                .system_plan
-                .name
-                .replace(|character: char| !character.is_ascii_alphanumeric(), "_")
-                .trim_start_matches('_'),
-            self.lease.tag
-        ) + &format!("-{index}")
+        let name = &self.placements[index].system_plan.name;
+        let name = name.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+        format!("{}{}-{index}", name.trim_start_matches('_'), self.lease.tag)
     }
 
     fn location(&self, index: usize) -> String {
@@ -149,11 +136,8 @@ impl HiveStaging {
             let columns: Vec<_> = load.carried().map(|column| (column.name.clone(), type_name(&column.ty))).collect();
             let sql =
                 create_table_sql(&self.staging_table(index), &columns, &load.partition_names(), &self.location(index));
-            self.target
-                .pool
-                .run(move |session| session.execute(&sql))
-                .await
-                .map_err(|error| error.in_table(&load.table.name))?;
+            let created = self.target.pool.run(move |session| session.execute(&sql)).await;
+            created.map_err(|error| error.in_table(&load.table.name))?;
         }
         Ok(())
     }
@@ -195,14 +179,10 @@ impl TableLoader<'_> {
         let join_condition = keys_match_sql("t", "s", &key);
         let matched = self.session.count(&format!("{stage} s LEFT SEMI JOIN {table} t ON {join_condition}"))?;
         let merged_table = format!("{}_all", self.stage);
-        self.session.execute(&create_table_sql(
-            &merged_table,
-            &existing.columns,
-            &existing.partition_by,
-            &format!("{location}-all"),
-        ))?;
-        let is_carried = |name: &String| self.carried(name).is_some();
-        let merged_value = |(name, _): &(String, String)| match (is_carried(name), HIVE.quote(name)) {
+        let sql =
+            create_table_sql(&merged_table, &existing.columns, &existing.partition_by, &format!("{location}-all"));
+        self.session.execute(&sql)?;
+        let merged_value = |(name, _): &(String, String)| match (self.is_carried(name), HIVE.quote(name)) {
             (true, name) => format!("CASE WHEN s.{} IS NULL THEN t.{name} ELSE s.{name} END", key[0]),
             (false, name) => format!("t.{name}"),
         };
@@ -215,23 +195,23 @@ impl TableLoader<'_> {
             self.select(existing, &stage),
             key[0]
         );
-        let selects = [(self.mode.updates(), existing_rows), (self.mode != Mode::Update, new_rows)]
-            .into_iter()
-            .filter(|(is_wanted, _)| *is_wanted);
-        for (_, select) in selects {
-            self.insert("INTO", &merged_table, existing, &select)?;
+        if self.mode.updates() {
+            self.insert("INTO", &merged_table, existing, &existing_rows)?;
+        }
+        if self.mode != Mode::Update {
+            self.insert("INTO", &merged_table, existing, &new_rows)?;
         }
         Ok(matched)
     }
 
-    fn carried(&self, name: &str) -> Option<&Column> {
-        self.placement.load.carried().find(|column| column.name.to_lowercase() == name)
+    fn is_carried(&self, name: &str) -> bool {
+        self.placement.load.carried().any(|column| column.name.to_lowercase() == name)
     }
 
     /// A query for the rows of a staging table, with the columns of the existing table.
     fn select(&self, existing: &TableDescription, stage: &str) -> String {
         let value = |(name, _): &(String, String)| {
-            if self.carried(name).is_some() || self.stage.ends_with("_all") {
+            if self.is_carried(name) || self.stage.ends_with("_all") {
                 format!("s.{}", HIVE.quote(name))
             } else {
                 "NULL".into()
@@ -359,15 +339,9 @@ impl Staging for HiveStaging {
         placement.load.partition_by.iter().for_each(|&position| {
             lowercased_load.table.columns[placement.load.columns[position].column].name.make_ascii_lowercase()
         });
-        let files = write_files(
-            &self.lease.store,
-            &self.folder(index),
-            (chunk, ""),
-            &lowercased_load,
-            batches.boxed(),
-            writing,
-        )
-        .await;
+        let folder = self.folder(index);
+        let files =
+            write_files(&self.lease.store, &folder, (chunk, ""), &lowercased_load, batches.boxed(), writing).await;
         // The error is not retried, because a retry might not overwrite every file of this attempt.
         Ok(Receipt::of(files.map_err(Error::non_transient)?.iter().map(|file| file.rows).sum()))
     }

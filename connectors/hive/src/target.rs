@@ -42,34 +42,23 @@ impl HiveTarget {
         let driver = server.clone();
         let database = HIVE.quote(&server.address.path);
         let pool = Pool::on_demand(1, move || open(&driver));
-        let (current_database, description) = pool
-            .run(move |session| {
-                Ok((
-                    CurrentDatabase::of(session)?,
-                    session.texts(&format!("DESCRIBE DATABASE {database}"), 3)?.concat(),
-                ))
-            })
-            .await?;
+        let describe = pool.run(move |session| {
+            let identity = CurrentDatabase::of(session)?.identity;
+            Ok((identity, session.texts(&format!("DESCRIBE DATABASE {database}"), 3)?.concat()))
+        });
+        let (identity, description) = describe.await?;
         let location =
             server.address.option("warehouse").or(description.get(2).map(String::as_str)).unwrap_or_default();
-        let place = server.parse_location(location).ok_or_else(|| {
+        let warehouse = server.parse_location(location).ok_or_else(|| {
             let help = "add `?warehouse=` with a shared folder, or a folder in an object store, \
                         that both this machine and the server can access";
             Error::new(format!("the database's folder {location} cannot be written from here"), help)
         })?;
-        let location = if let StoreLocation::Local(_) = place {
-            format!("file://{}", place.identity())
-        } else {
-            place.to_string()
+        let warehouse_location = match warehouse {
+            StoreLocation::Local(_) => format!("file://{}", warehouse.identity()),
+            StoreLocation::Cloud { .. } => warehouse.to_string(),
         };
-        Ok(Self {
-            pool,
-            identity: current_database.identity,
-            warehouse: place,
-            warehouse_location: location,
-            server,
-            budget,
-        })
+        Ok(Self { server, pool, identity, warehouse, warehouse_location, budget })
     }
 
     pub async fn inspect(&self, work: &Arc<TargetWork>) -> Result<Inspection<TablePlan>> {
@@ -148,9 +137,9 @@ fn fit_to_existing_table(
         existing.partition_by.contains(&column.name.to_lowercase())
     }));
     // Hive truncates a value that its column cannot hold, or replaces it with NULL.
-    for (source_column, (_, ty)) in
-        load.carried().filter_map(|column| Some((column, &existing.columns[target_table.column_index(&column.name)?])))
-    {
+    for source_column in load.carried() {
+        let Some(index) = target_table.column_index(&source_column.name) else { continue };
+        let (_, ty) = &existing.columns[index];
         if !is_type_of(ty, &source_column.ty)
             && (source_column.ty == Type::Json || !HIVE.parse_native_type(ty).neutral().holds(&source_column.ty))
         {

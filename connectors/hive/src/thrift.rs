@@ -77,10 +77,8 @@ impl Value {
             Self::Double(number) => out.write_double(*number),
             Self::Bytes(bytes) => out.write_bytes(bytes),
             Self::List(items) => {
-                out.write_list_begin(&TListIdentifier::new(
-                    items.first().map_or(TType::String, Self::kind),
-                    items.len() as i32,
-                ))?;
+                let item_kind = items.first().map_or(TType::String, Self::kind);
+                out.write_list_begin(&TListIdentifier::new(item_kind, items.len() as i32))?;
                 items.iter().try_for_each(|item| item.write(out))
             }
             Self::Struct(fields) => {
@@ -105,11 +103,8 @@ impl Value {
             TType::String => Self::Bytes(input.read_bytes()?),
             TType::List if depth < MAX_DEPTH => {
                 let list = input.read_list_begin()?;
-                Self::List(
-                    (0..list.size)
-                        .map(|_| Self::read(input, list.element_type, depth + 1))
-                        .collect::<Result<_, _>>()?,
-                )
+                let items = (0..list.size).map(|_| Self::read(input, list.element_type, depth + 1));
+                Self::List(items.collect::<Result<_, _>>()?)
             }
             TType::Struct if depth < MAX_DEPTH => {
                 let mut fields = Vec::new();
@@ -145,19 +140,15 @@ impl Client {
         let mut client = Self(match tls {
             Some(config) => {
                 let name = address.host.clone().try_into().map_err(std::io::Error::other)?;
-                Box::new(rustls::StreamOwned::new(
-                    rustls::ClientConnection::new(config, name).map_err(std::io::Error::other)?,
-                    socket,
-                ))
+                let connection = rustls::ClientConnection::new(config, name).map_err(std::io::Error::other)?;
+                Box::new(rustls::StreamOwned::new(connection, socket))
             }
             None => Box::new(socket),
         });
         let user = Some(address.user.as_str()).filter(|user| !user.is_empty()).unwrap_or("anonymous");
+        let password = address.password.as_deref().unwrap_or("anonymous");
         client.send(&[START], b"PLAIN")?;
-        client.send(
-            &[COMPLETE],
-            format!("\0{user}\0{}", address.password.as_deref().unwrap_or("anonymous")).as_bytes(),
-        )?;
+        client.send(&[COMPLETE], format!("\0{user}\0{password}").as_bytes())?;
         let mut status = [0];
         client.0.read_exact(&mut status)?;
         match client.receive()? {
