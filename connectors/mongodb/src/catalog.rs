@@ -25,14 +25,13 @@ pub struct Collection {
     pub options: Document,
 }
 
+/// Runs a command that returns a cursor, and reads all its documents.
+async fn list(database: &Database, command: Document) -> Result<Vec<Document>> {
+    database.run_cursor_command(command).await.map_err(driver_error)?.try_collect().await.map_err(driver_error)
+}
+
 pub async fn collections(database: &Database) -> Result<Vec<Collection>> {
-    let listed: Vec<Document> = database
-        .run_cursor_command(doc! {"listCollections": 1})
-        .await
-        .map_err(driver_error)?
-        .try_collect()
-        .await
-        .map_err(driver_error)?;
+    let listed = list(database, doc! {"listCollections": 1}).await?;
     let mut collections: Vec<Collection> = (listed.iter())
         .map(|listing| Collection {
             name: listing.get_str("name").unwrap_or_default().into(),
@@ -50,13 +49,7 @@ pub async fn indexes(database: &Database, collection: &Collection) -> Result<Vec
     if collection.kind == "view" {
         return Ok(Vec::new());
     }
-    let listed: Vec<Document> = database
-        .run_cursor_command(doc! {"listIndexes": &collection.name})
-        .await
-        .map_err(driver_error)?
-        .try_collect()
-        .await
-        .map_err(driver_error)?;
+    let listed = list(database, doc! {"listIndexes": &collection.name}).await?;
     Ok(listed.into_iter().filter(|index| index.get_str("name").ok() != Some("_id_")).collect())
 }
 
@@ -87,20 +80,12 @@ pub fn unique_keys(indexes: &[Document]) -> impl Iterator<Item = UniqueKey> {
 
 /// The table definitions that earlier loads recorded in the ledger, by collection name.
 pub async fn read_ledger(database: &Database) -> Result<HashMap<String, StoredTableMetadata>> {
-    let ledger: Vec<Document> = database
-        .collection(LEDGER)
-        .find(doc! {"kept": {"$exists": true}})
-        .await
-        .map_err(driver_error)?
-        .try_collect()
-        .await
-        .map_err(driver_error)?;
-    Ok(ledger
-        .iter()
-        .filter_map(|record| {
-            Some((record.get_str("_id").ok()?.into(), StoredTableMetadata::parse(record.get_str("kept").ok()?)?))
-        })
-        .collect())
+    let cursor = database.collection(LEDGER).find(doc! {"kept": {"$exists": true}}).await.map_err(driver_error)?;
+    let ledger: Vec<Document> = cursor.try_collect().await.map_err(driver_error)?;
+    let parse = |record: &Document| {
+        Some((record.get_str("_id").ok()?.into(), StoredTableMetadata::parse(record.get_str("kept").ok()?)?))
+    };
+    Ok(ledger.iter().filter_map(parse).collect())
 }
 
 /// Every top-level field that occurs in a collection, in document order, with the names of its BSON types.
@@ -139,13 +124,11 @@ impl FieldTypes {
             .map_err(driver_error)?;
         while let Some(field) = cursor.next(session).await.transpose().map_err(driver_error)? {
             let name = field.get_str("_id").unwrap_or_default();
-            let position = self.0.iter().position(|(known_name, _)| known_name == name).unwrap_or(self.0.len());
-            if position == self.0.len() {
-                self.0.push((name.into(), BTreeSet::new()));
-            }
-            self.0[position].1.extend(
-                field.get_array("types").into_iter().flatten().filter_map(|type_name| Some(type_name.as_str()?.into())),
-            );
+            let (_, types) = match self.0.iter().position(|(known_name, _)| known_name == name) {
+                Some(position) => &mut self.0[position],
+                None => self.0.push_mut((name.into(), BTreeSet::new())),
+            };
+            types.extend(field.get_array("types").into_iter().flatten().filter_map(Bson::as_str).map(String::from));
         }
         let too_many_fields =
             || Error::new(format!("{collection} has over {MAX_FIELDS} top-level fields"), "skip the collection");
@@ -160,12 +143,8 @@ impl FieldTypes {
         let session = &mut source.session(collection.options.contains_key("capped")).await?;
         fields.add(database, session, &collection.name, doc! {"$limit": 1000}).await?;
         let types = |type_names: &BTreeSet<String>| {
-            type_names
-                .iter()
-                .map(|type_name| type_name.replace("uuid", "binData"))
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .collect::<Vec<_>>()
+            let distinct: BTreeSet<_> = type_names.iter().map(|name| name.replace("uuid", "binData")).collect();
+            Vec::from_iter(distinct)
         };
         let plain_fields = fields.0.iter().filter(|(name, _)| !name.is_empty() && !name.contains(['.', '$']));
         let properties: Document = plain_fields

@@ -189,11 +189,9 @@ impl FieldEncoder<'_> {
                     put(ElementType::Decimal128, &[&str::from_utf8(text).ok()?.parse::<Decimal128>().ok()?.bytes()])
                 }
                 (_, json) => {
+                    let is_extended = self.column.native_in(SYSTEM).is_some();
                     let mut wrapper = RawDocumentBuf::new();
-                    wrapper.append(
-                        cstr!(""),
-                        extended_json::read(str::from_utf8(json).ok()?, self.column.native_in(SYSTEM).is_some(), 0)?,
-                    );
+                    wrapper.append(cstr!(""), extended_json::read(str::from_utf8(json).ok()?, is_extended, 0)?);
                     let bytes = wrapper.as_bytes();
                     put(ElementType::Null, &[&bytes[6..bytes.len() - 1]]).map(|_| bytes[4])
                 }

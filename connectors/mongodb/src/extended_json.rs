@@ -40,18 +40,13 @@ pub fn write(value: RawBsonRef, out: &mut String) -> Result<()> {
         RawBsonRef::DateTime(time) => {
             wrap("$date", serde_json::json!({"$numberLong": time.timestamp_millis().to_string()}))
         }
-        RawBsonRef::Binary(binary) => {
-            match uuid::Uuid::from_slice(binary.bytes).ok().filter(|_| u8::from(binary.subtype) == 4) {
-                Some(uuid) => wrap("$uuid", uuid.to_string().into()),
-                None => wrap(
-                    "$binary",
-                    serde_json::json!({
-                        "base64": BASE64_STANDARD.encode(binary.bytes),
-                        "subType": format!("{:02x}", u8::from(binary.subtype))
-                    }),
-                ),
+        RawBsonRef::Binary(binary) => match (u8::from(binary.subtype), uuid::Uuid::from_slice(binary.bytes)) {
+            (4, Ok(uuid)) => wrap("$uuid", uuid.to_string().into()),
+            (subtype, _) => {
+                let base64 = BASE64_STANDARD.encode(binary.bytes);
+                wrap("$binary", serde_json::json!({"base64": base64, "subType": format!("{subtype:02x}")}))
             }
-        }
+        },
         RawBsonRef::RegularExpression(regex) => wrap(
             "$regularExpression",
             serde_json::json!({"pattern": regex.pattern.as_str(), "options": regex.options.as_str()}),
@@ -98,12 +93,8 @@ pub fn read(json: &str, is_extended: bool, depth: usize) -> Option<RawBson> {
         b't' | b'f' => RawBson::Boolean(json.parse().ok()?),
         b'"' => RawBson::String(string(json)?.into()),
         b'[' => {
-            let mut array = RawArrayBuf::new();
-            serde_json::from_str::<Vec<&RawValue>>(json)
-                .ok()?
-                .into_iter()
-                .try_for_each(|element| read_nested(element).map(|bson| array.push(bson)))?;
-            RawBson::Array(array)
+            let elements: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+            RawBson::Array(elements.into_iter().map(read_nested).collect::<Option<RawArrayBuf>>()?)
         }
         b'{' => match &serde_json::from_str::<Members>(json).ok()?.0[..] {
             [(Text(key), inner)] if is_extended && TYPE_WRAPPERS.contains(&&**key) => {

@@ -38,7 +38,11 @@ impl MongoSource {
         budget: Budget,
     ) -> Result<Self> {
         let snapshot = hello.get_timestamp("operationTime").ok().filter(|_| wants_snapshot);
-        let catalog = Catalog { default_schema: Some(database.name().into()), ..Catalog::default() };
+        let mut catalog = Catalog { default_schema: Some(database.name().into()), ..Catalog::default() };
+        if snapshot.is_none() {
+            let help = "a replica set has snapshots";
+            catalog.diagnostics.push(Diagnostic::no_snapshot("MongoDB, as it is set up,", help));
+        }
         let mut source = Self {
             database,
             identity,
@@ -48,19 +52,10 @@ impl MongoSource {
             spans: HashMap::new(),
             budget,
         };
-        if snapshot.is_none() {
-            source
-                .catalog
-                .diagnostics
-                .push(Diagnostic::no_snapshot("MongoDB, as it is set up,", "a replica set has snapshots"));
-        }
         let mut kept = catalog::read_ledger(&source.database).await?;
         let mut definitions = Vec::new();
-        for collection in catalog::collections(&source.database)
-            .await?
-            .iter()
-            .filter(|collection| !collection.name.starts_with(LEDGER))
-        {
+        let collections = catalog::collections(&source.database).await?;
+        for collection in collections.iter().filter(|collection| !collection.name.starts_with(LEDGER)) {
             let name = TableName::bare(&collection.name);
             let has_id_index = collection.kind == "collection" && !collection.options.contains_key("clusteredIndex");
             if has_id_index {
@@ -73,13 +68,8 @@ impl MongoSource {
                 }
                 Err(error) => {
                     let is_view = collection.kind == "view";
-                    let obstacle = Some(error.within(&name).into());
-                    source.catalog.tables.push(Table {
-                        name,
-                        is_view,
-                        unreadable_reason: obstacle,
-                        ..Table::default()
-                    });
+                    let unreadable_reason = Some(error.within(&name).into());
+                    source.catalog.tables.push(Table { name, is_view, unreadable_reason, ..Table::default() });
                 }
             }
         }
@@ -114,10 +104,8 @@ impl MongoSource {
             ];
             let ids: Vec<Document> =
                 collection.aggregate(sample).await.map_err(driver_error)?.try_collect().await.map_err(driver_error)?;
-            Ok::<_, Error>((
-                rows,
-                ids.iter().step_by(32).skip(1).filter_map(|document| document.get("_id").cloned()).collect(),
-            ))
+            let bounds = ids.iter().step_by(32).skip(1).filter_map(|document| document.get("_id").cloned());
+            Ok::<_, Error>((rows, bounds.collect()))
         };
         match self.spans.get(table) {
             Some(spans) => spans.get_or_try_init(sample_bounds).await.map(Some),
@@ -240,6 +228,7 @@ impl Source for MongoSource {
 
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
         let mut options = FindOptions::default();
+        let mut first_id = None;
         let spans = self.spans(&scan.table.name).await?;
         match (&chunk.part, spans) {
             (ChunkRange::Sample, Some((rows, _))) if *rows > SAMPLE_ROWS as u64 => {
@@ -253,12 +242,11 @@ impl Source for MongoSource {
             (ChunkRange::Sample, _) => options.limit = Some(SAMPLE_ROWS as i64),
             (&ChunkRange::Span(span), Some((_, bounds))) => {
                 let has_stable_order = self.snapshot.is_some() && !self.is_capped(&scan.table);
-                return self
-                    .find(scan, span_options(bounds, span), has_stable_order.then_some((span as i64) << 40))
-                    .await;
+                options = span_options(bounds, span);
+                first_id = has_stable_order.then_some((span as i64) << 40);
             }
             _ => {}
         }
-        self.find(scan, options, None).await
+        self.find(scan, options, first_id).await
     }
 }

@@ -15,7 +15,9 @@ use veilflow_connectors::recast::recast;
 use veilflow_connectors::table_metadata::{LEDGER, StoredTableMetadata};
 use veilflow_connectors::target::drain;
 use veilflow_connectors::work::{duplicate_key_error, run_id};
-use veilflow_connectors::{Batches, CommitOutcome, Error, Mode, Receipt, Result, Staging, TableName, TargetWork};
+use veilflow_connectors::{
+    Batches, CommitOutcome, Diagnostic, Error, Mode, Receipt, Result, Source, Staging, TargetWork,
+};
 
 use crate::target::{CollectionPlan, MongoTarget};
 use crate::{catalog, documents, driver_error, server_error};
@@ -40,11 +42,8 @@ pub struct MongoStaging {
 async fn claim_lock(ledger: Collection<Document>, run_id: String, kind: Claim) -> Result<bool> {
     let mut conditions = vec![doc! {"run": &run_id}];
     if kind == Claim::First {
-        ledger
-            .update_one(doc! {"_id": LOCK_ID}, doc! {"$setOnInsert": {"run": &run_id}})
-            .upsert(true)
-            .await
-            .map_err(driver_error)?;
+        let first_holder = doc! {"$setOnInsert": {"run": &run_id}};
+        ledger.update_one(doc! {"_id": LOCK_ID}, first_holder).upsert(true).await.map_err(driver_error)?;
         conditions.push(doc! {"$expr": {"$lt": ["$until", "$$NOW"]}});
     }
     let is_claimable = doc! {"_id": LOCK_ID, "$or": conditions};
@@ -56,11 +55,8 @@ async fn claim_lock(ledger: Collection<Document>, run_id: String, kind: Claim) -
 
 /// Drops the staging collections of every run whose id starts with `run_id_prefix`.
 async fn drop_staging_collections(database: &Database, run_id_prefix: &str) -> Result<()> {
-    for collection in catalog::collections(database)
-        .await?
-        .iter()
-        .filter(|collection| collection.name.starts_with(&format!("{LEDGER}_{run_id_prefix}")))
-    {
+    let prefix = format!("{LEDGER}_{run_id_prefix}");
+    for collection in catalog::collections(database).await?.iter().filter(|listed| listed.name.starts_with(&prefix)) {
         database.collection::<Document>(&collection.name).drop().await.map_err(driver_error)?;
     }
     Ok(())
@@ -85,11 +81,8 @@ impl MongoStaging {
         fail_on_blocking(diagnostics)?;
         for (index, plan) in placements.iter().map(|placement| &placement.system_plan).enumerate() {
             let command = doc! {"create": self.staging_collection(index)}.into_iter().chain(plan.options.clone());
-            self.target
-                .database
-                .run_command(command.collect())
-                .await
-                .map_err(|error| driver_error(error).in_table(&TableName::bare(&plan.name)))?;
+            let created = self.target.database.run_command(command.collect()).await;
+            created.map_err(|error| plan.name_in(driver_error(error)))?;
         }
         self.placements = placements;
         Ok(())
@@ -127,26 +120,22 @@ impl MongoStaging {
     }
 
     async fn write(&self, index: usize, mut batches: Batches) -> Result<u64> {
+        let Placement { load, system_plan: plan, .. } = &self.placements[index];
         let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
             let mut commands = vec![RawArrayBuf::new()];
-            documents::encode(&batch, &self.placements[index].load, |document| {
+            documents::encode(&batch, load, |document| {
                 let last_bytes = commands.last().map_or(0, |command| command.as_bytes().len());
                 // An empty BSON array has five bytes.
                 if last_bytes > 5 && last_bytes + document.len() > INSERT_BATCH_BYTES {
                     commands.push(RawArrayBuf::new());
                 }
-                commands
-                    .last_mut()
-                    .zip(RawDocument::from_bytes(document).ok())
-                    .into_iter()
-                    .for_each(|(command, document)| command.push(document));
+                if let (Some(command), Ok(document)) = (commands.last_mut(), RawDocument::from_bytes(document)) {
+                    command.push(document);
+                }
             })?;
             for documents in commands.into_iter().filter(|command| !command.is_empty()) {
-                rows += self
-                    .insert(index, documents)
-                    .await
-                    .map_err(|error| error.in_table(&TableName::bare(&self.placements[index].system_plan.name)))?;
+                rows += self.insert(index, documents).await.map_err(|error| plan.name_in(error))?;
             }
         }
         Ok(rows)
@@ -155,15 +144,8 @@ impl MongoStaging {
     async fn aggregate(&self, index: usize, pipeline: Vec<Document>) -> Result<Option<Document>> {
         let stage = self.target.database.collection::<Document>(&self.staging_collection(index));
         let bypasses = self.bypassed.lock().unwrap_or_else(PoisonError::into_inner).contains(&index);
-        stage
-            .aggregate(pipeline)
-            .allow_disk_use(true)
-            .bypass_document_validation(bypasses)
-            .await
-            .map_err(driver_error)?
-            .try_next()
-            .await
-            .map_err(driver_error)
+        let cursor = stage.aggregate(pipeline).allow_disk_use(true).bypass_document_validation(bypasses).await;
+        cursor.map_err(driver_error)?.try_next().await.map_err(driver_error)
     }
 
     /// Merges the staged documents into the existing collection, and returns how many of them already existed.
@@ -171,10 +153,8 @@ impl MongoStaging {
         let Placement { load, system_plan: CollectionPlan { name, merge_key: key, .. }, .. } = placement;
         let mode = self.work.options.mode;
         let Some(first_field) = key.first() else {
-            return self
-                .aggregate(index, vec![doc! {"$merge": {"into": name, "whenMatched": "fail"}}])
-                .await
-                .map(|_| 0);
+            let merge = doc! {"into": name, "whenMatched": "fail"};
+            return self.aggregate(index, vec![doc! {"$merge": merge}]).await.map(|_| 0);
         };
         let key_variables: Document =
             key.iter().zip(0..).map(|(name, position)| (format!("key{position}"), format!("${name}").into())).collect();
@@ -188,12 +168,8 @@ impl MongoStaging {
             1 => doc! {"from": name, "localField": first_field, "foreignField": first_field, "as": LEDGER},
             _ => doc! {"from": name, "let": key_variables, "pipeline": match_pipeline.to_vec(), "as": LEDGER},
         };
-        let matched = self
-            .aggregate(
-                index,
-                vec![doc! {"$lookup": lookup}, doc! {"$unwind": format!("${LEDGER}")}, doc! {"$count": "n"}],
-            )
-            .await?;
+        let count = vec![doc! {"$lookup": lookup}, doc! {"$unwind": format!("${LEDGER}")}, doc! {"$count": "n"}];
+        let matched = self.aggregate(index, count).await?;
         let matched =
             matched.and_then(|result| result.get_i32("n").map(i64::from).or(result.get_i64("n")).ok()).unwrap_or(0);
         // A field that the source document no longer has is removed. A field that the flow does not copy is kept.
@@ -230,16 +206,12 @@ impl MongoStaging {
         if indexes.is_empty() {
             return Ok(());
         }
-        let built = self
-            .target
-            .database
-            .run_command(doc! {"createIndexes": self.staging_collection(index), "indexes": indexes})
-            .await;
-        built.map(drop).map_err(|error| match &*error.kind {
+        let command = doc! {"createIndexes": self.staging_collection(index), "indexes": indexes};
+        self.target.database.run_command(command).await.map(drop).map_err(|error| match &*error.kind {
             ErrorKind::Command(failure) if failure.code == 11000 && *action == Action::Add => {
                 duplicate_key_error(&load.table.name, &plan.merge_key)
             }
-            _ => driver_error(error).in_table(&TableName::bare(&plan.name)),
+            _ => plan.name_in(driver_error(error)),
         })
     }
 
@@ -280,13 +252,8 @@ impl TableByTable for MongoStaging {
             Action::Add => self.merge(index, placement).await?,
         };
         let kept = doc! {"kept": StoredTableMetadata::text(&placement.load.table, placement.mask_record.as_deref())};
-        self.target
-            .database
-            .collection(LEDGER)
-            .replace_one(doc! {"_id": name}, kept)
-            .upsert(true)
-            .await
-            .map_err(driver_error)?;
+        let ledger = self.target.database.collection(LEDGER);
+        ledger.replace_one(doc! {"_id": name}, kept).upsert(true).await.map_err(driver_error)?;
         Ok(matched)
     }
 
@@ -307,18 +274,11 @@ impl Staging for MongoStaging {
         self.write(index, batches).await.map(Receipt::of).map_err(Error::non_transient)
     }
 
-    async fn link(
-        &self,
-        _: &dyn veilflow_connectors::Source,
-        _: &[Vec<Receipt>],
-    ) -> Result<Vec<veilflow_connectors::Diagnostic>> {
+    async fn link(&self, _: &dyn Source, _: &[Vec<Receipt>]) -> Result<Vec<Diagnostic>> {
         let warn = |&index: &usize| {
-            let message = format!(
-                "some documents of {} break its validator, and are copied as they are",
-                self.placements[index].system_plan.name
-            );
-            veilflow_connectors::Diagnostic::warning(
-                message,
+            let name = &self.placements[index].system_plan.name;
+            Diagnostic::warning(
+                format!("some documents of {name} break its validator, and are copied as they are"),
                 "they are older than the validator, or a mask produces values that the validator rejects",
             )
         };

@@ -8,7 +8,7 @@ use mongodb::bson::{Bson, Document, doc};
 use veilflow_connectors::load::{Action, Decision, Inspection, Placement, TableState, decide};
 use veilflow_connectors::recast::recast_load;
 use veilflow_connectors::{
-    Budget, DefinitionKind, Diagnostic, Endpoint, Load, Mode, Result, Source, Staging, Table, TableName, Target,
+    Budget, DefinitionKind, Diagnostic, Endpoint, Error, Load, Mode, Result, Source, Staging, Table, TableName, Target,
     TargetCapabilities, TargetCheck, TargetWork, UniqueKey,
 };
 
@@ -32,6 +32,13 @@ pub struct CollectionPlan {
     pub merge_key: Vec<String>,
 }
 
+impl CollectionPlan {
+    /// Puts the collection's name in front of an error's message.
+    pub fn name_in(&self, error: Error) -> Error {
+        error.in_table(&TableName::bare(&self.name))
+    }
+}
+
 impl MongoTarget {
     async fn is_sharded(&self, collection: &str) -> bool {
         let statistics = self.database.run_command(doc! {"collStats": collection}).await;
@@ -52,10 +59,8 @@ impl MongoTarget {
                 Some(existing) => {
                     let mask_record = kept.remove(&name).and_then(|kept| kept.key_fingerprint);
                     let indexes = catalog::indexes(&self.database, existing).await?;
-                    (
-                        TableState::of_table(self.holds_documents(&name).await?, mask_record),
-                        (existing.options.clone(), indexes),
-                    )
+                    let holds_rows = self.holds_documents(&name).await?;
+                    (TableState::of_table(holds_rows, mask_record), (existing.options.clone(), indexes))
                 }
             };
             let holds_rows = matches!(state, TableState::HoldsRows { .. });
@@ -161,20 +166,16 @@ fn new_collection_definition(work: &TargetWork, load: &Load) -> Result<(Document
         }
     };
     for key in table.keys().filter(|key| !key.indirect) {
-        let columns = table
-            .column_indexes(&key.columns)
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|&column| table.may_be_null(column));
+        let columns = table.column_indexes(&key.columns).unwrap_or_default();
+        let nullable = columns.into_iter().filter(|&column| table.may_be_null(column));
         let kind = |column: usize| bson_type(&table.columns[column].ty).unwrap_or("object").replace("uuid", "binData");
         // MongoDB treats two NULLs as duplicates, so the unique index covers only documents without them.
         let not_null_filter: Document =
-            columns.map(|column| (table.columns[column].name.clone(), doc! {"$type": kind(column)}.into())).collect();
-        let index_options = if not_null_filter.is_empty() {
-            doc! {"unique": true}
-        } else {
-            doc! {"unique": true, "partialFilterExpression": not_null_filter}
-        };
+            nullable.map(|column| (table.columns[column].name.clone(), doc! {"$type": kind(column)}.into())).collect();
+        let mut index_options = doc! {"unique": true};
+        if !not_null_filter.is_empty() {
+            index_options.insert("partialFilterExpression", not_null_filter);
+        }
         add_index(
             key.name.clone().unwrap_or_else(|| key.columns.join("_")),
             key.columns.iter().map(|column| (column.clone(), 1.into())).collect(),
