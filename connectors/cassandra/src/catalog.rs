@@ -89,20 +89,13 @@ impl Keyspace {
                 ..new_definition(DefinitionKind::Type, format!("type {name}"), name)
             });
         }
-        for (table_row, table) in
-            tables.iter().map(|row| (row, text(row, "table_name"))).filter(|(_, table)| *table != LEDGER)
-        {
+        for table_row in tables.iter().filter(|row| text(row, "table_name") != LEDGER) {
+            let table = text(table_row, "table_name");
             let mut columns: Vec<&Value> =
                 columns.iter().filter(|column| text(column, "table_name") == table).collect();
             columns.sort_by_key(|column| {
-                (
-                    ["clustering", "partition_key"]
-                        .iter()
-                        .rev()
-                        .position(|kind| *kind == text(column, "kind"))
-                        .unwrap_or(2),
-                    column["position"].as_i64(),
-                )
+                let key_part = ["partition_key", "clustering"].iter().position(|kind| *kind == text(column, "kind"));
+                (key_part.unwrap_or(2), column["position"].as_i64())
             });
             let (stored, shape) = describe(name(table), &columns, table_row, kept.remove(table));
             let id = table_id(&stored.table.name);
@@ -117,14 +110,9 @@ impl Keyspace {
                 let target = text(&index["options"], "target");
                 let class = text(&index["options"], "class_name");
                 let indexed_column = target.rsplit('(').next().unwrap_or_default().trim_end_matches(')');
-                let Some(column) = stored
-                    .table
-                    .columns
-                    .iter()
-                    .find(|column| column.name == indexed_column || quote(&column.name) == indexed_column)
-                else {
-                    continue;
-                };
+                let is_indexed =
+                    |column: &&Column| column.name == indexed_column || quote(&column.name) == indexed_column;
+                let Some(column) = stored.table.columns.iter().find(is_indexed) else { continue };
                 let using = if class.is_empty() { String::new() } else { format!(" USING {}", literal(class)) };
                 keyspace.definitions.push(Definition {
                     owner: Some(id.clone()),
@@ -148,12 +136,9 @@ fn describe(
     options: &Value,
     kept: Option<StoredTableMetadata>,
 ) -> (StoredTable, Shape) {
-    let names = |kind: &str| {
-        columns
-            .iter()
-            .filter(|column| text(column, "kind") == kind)
-            .map(|column| text(column, "column_name").to_owned())
-            .collect::<Vec<_>>()
+    let names = |kind: &str| -> Vec<String> {
+        let of_kind = columns.iter().filter(|column| text(column, "kind") == kind);
+        of_kind.map(|column| text(column, "column_name").to_owned()).collect()
     };
     let partition_key = names("partition_key");
     let key = [names("partition_key"), names("clustering")].concat();
@@ -162,12 +147,8 @@ fn describe(
         let cql = text(row, "type");
         let native = Some(NativeColumn { system: SYSTEM.into(), type_name: cql.into(), ..NativeColumn::default() });
         let meaning = (cql == "inet").then_some(SemanticType::IpAddress);
-        Column {
-            nullable: !key.iter().any(|key_column| key_column == name),
-            native,
-            meaning,
-            ..Column::new(name, neutral_type(cql))
-        }
+        let nullable = !key.iter().any(|key_column| key_column == name);
+        Column { nullable, native, meaning, ..Column::new(name, neutral_type(cql)) }
     };
     let member = |row: &&Value| {
         let clause = [text(row, "clustering_order"), text(row, "kind")]
@@ -184,13 +165,8 @@ fn describe(
     };
     let definition = Some(table_id(&name));
     let columns = columns.iter().map(column).collect();
-    let table = Table {
-        name,
-        definition,
-        columns,
-        primary_key: Some(UniqueKey { columns: key, ..UniqueKey::default() }),
-        ..Table::default()
-    };
+    let primary_key = Some(UniqueKey { columns: key, ..UniqueKey::default() });
+    let table = Table { name, definition, columns, primary_key, ..Table::default() };
     (StoredTable { table, partition_key, kept }, shape)
 }
 

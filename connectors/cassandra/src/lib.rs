@@ -107,6 +107,11 @@ impl Cluster {
         rows.rows().map_err(Error::internal)?.collect::<Result<_, _>>().map_err(Error::internal)
     }
 
+    /// Like [`Self::run`], for a statement whose result is not needed.
+    async fn execute(&self, cql: &str) -> Result<()> {
+        self.run(cql).await.map(drop)
+    }
+
     /// Runs `SELECT JSON` followed by `after_select`, and returns each row as a JSON object.
     async fn select_json(&self, after_select: &str) -> Result<Vec<serde_json::Value>> {
         let rows = self.run(&format!("SELECT JSON {after_select}")).await?;

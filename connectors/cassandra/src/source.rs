@@ -101,10 +101,7 @@ impl Source for CassandraSource {
     async fn read(&self, scan: &Scan, chunk: &Chunk) -> Result<Batches> {
         let stored = self.stored.get(&scan.table.name).ok_or_else(|| Error::internal("the table is not known"))?;
         let is_json = |name: &String| {
-            stored
-                .table
-                .column_index(name)
-                .is_some_and(|index| is_sent_as_json(cql_type_of(&stored.table.columns[index])))
+            stored.table.columns.iter().any(|column| column.name == *name && is_sent_as_json(cql_type_of(column)))
         };
         let mut names: Vec<&String> = scan.schema.fields().iter().map(|field| field.name()).collect();
         if scan.with_ids || scan.columns.is_empty() {
@@ -121,11 +118,8 @@ impl Source for CassandraSource {
             ChunkRange::Sample => format!("LIMIT {SAMPLE_ROWS}"),
             _ => String::new(),
         };
-        let select = Statement::new(format!(
-            "SELECT {} FROM {} {restriction}",
-            select_list.join(", "),
-            self.cluster.qualify(&scan.table.name)
-        ));
+        let table = self.cluster.qualify(&scan.table.name);
+        let select = Statement::new(format!("SELECT {} FROM {table} {restriction}", select_list.join(", ")));
         let pager = self.cluster.session.query_iter(select.with_page_size(PAGE_ROWS), ()).await;
         let rows = pager
             .map_err(|error| driver_error(&error, true).in_table(&scan.table.name))?
@@ -142,10 +136,8 @@ impl Source for CassandraSource {
                         push_value(&mut batcher, column, value.as_ref(), *is_json)?;
                     }
                     if with_ids {
-                        batcher.push_count(
-                            as_json.len(),
-                            id_of_key(format!("{:?}", &row.columns[as_json.len()..]).as_bytes()),
-                        )?;
+                        let key = format!("{:?}", &row.columns[as_json.len()..]);
+                        batcher.push_count(as_json.len(), id_of_key(key.as_bytes()))?;
                     }
                     if batcher.end_row() {
                         break;

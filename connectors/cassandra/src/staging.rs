@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use scylla::errors::ExecutionError;
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::{CqlValue, MaybeUnset, Row};
 use veilflow_connectors::error::fail_on_blocking;
@@ -40,10 +41,8 @@ fn ledger_name(cluster: &Cluster, schema: Option<&String>) -> String {
 }
 
 async fn create_ledger(cluster: &Cluster, schema: Option<&String>) -> Result<()> {
-    cluster
-        .run(&format!("CREATE TABLE IF NOT EXISTS {} (name text PRIMARY KEY, kept text)", ledger_name(cluster, schema)))
-        .await
-        .map(drop)
+    let ledger = ledger_name(cluster, schema);
+    cluster.execute(&format!("CREATE TABLE IF NOT EXISTS {ledger} (name text PRIMARY KEY, kept text)")).await
 }
 
 fn is_applied(rows: &[Row]) -> bool {
@@ -53,10 +52,8 @@ fn is_applied(rows: &[Row]) -> bool {
 /// Takes or renews the lock, which is a ledger row under a name that no table can have. A run may take back a lock that
 /// has expired, because it stages nothing on the server.
 async fn claim_lock(cluster: Cluster, run_id: String) -> Result<bool> {
-    let update = format!(
-        "UPDATE {} USING TTL {LOCK_TTL_SECONDS} SET kept = '{run_id}' WHERE name = '$lock'",
-        ledger_name(&cluster, None)
-    );
+    let ledger = ledger_name(&cluster, None);
+    let update = format!("UPDATE {ledger} USING TTL {LOCK_TTL_SECONDS} SET kept = '{run_id}' WHERE name = '$lock'");
     Ok(is_applied(&cluster.run(&format!("{update} IF kept IN (null, '{run_id}')")).await?))
 }
 
@@ -98,7 +95,6 @@ impl CassandraStaging {
         let cluster = &self.target.cluster;
         let mode = self.work.options.mode;
         let table = cluster.qualify(&placement.load.table.name);
-        let needs_lookup = plan.needs_lookup(mode);
         let marker = |(_, cql): &(String, String)| if is_sent_as_json(cql) { "fromJson(?)" } else { "?" };
         let (mut names, mut markers): (Vec<_>, Vec<_>) =
             plan.columns.iter().map(|column| (quote(&column.0), marker(column))).unzip();
@@ -110,31 +106,21 @@ impl CassandraStaging {
             .prepare_statement(format!("INSERT INTO {table} ({}) VALUES ({})", names.join(", "), markers.join(", ")))
             .await?;
         insert.set_is_idempotent(!plan.key.is_empty());
-        let key_condition = plan
-            .key
-            .iter()
-            .map(|&position| format!("{} = {}", names[position], markers[position]))
-            .collect::<Vec<_>>()
-            .join(" AND ");
-        let select = match needs_lookup {
-            true => Some(
-                self.prepare_statement(format!("SELECT {} FROM {table} WHERE {key_condition}", names[plan.key[0]]))
-                    .await?,
-            ),
-            false => None,
-        };
+        // In a mode that adds rows, each row is looked up by its key before it is written.
+        let mut select = None;
+        if mode.adds() && plan.holds_rows && !plan.key.is_empty() {
+            let equality = |&position: &usize| format!("{} = {}", names[position], markers[position]);
+            let key_condition = plan.key.iter().map(equality).collect::<Vec<_>>().join(" AND ");
+            let cql = format!("SELECT {} FROM {table} WHERE {key_condition}", names[plan.key[0]]);
+            select = Some(self.prepare_statement(cql).await?);
+        }
+        let row_error = |error: ExecutionError| driver_error(&error, false);
         let (insert, select) = (&insert, &select);
         let write = |row: Vec<Option<CqlValue>>| async move {
             let mut exists = false;
             if let Some(select) = select {
-                let result = cluster
-                    .session
-                    .execute_unpaged(select, plan.key.iter().map(|&position| &row[position]).collect::<Vec<_>>())
-                    .await;
-                exists = result
-                    .map_err(|error| driver_error(&error, false))?
-                    .into_rows_result()
-                    .is_ok_and(|result| result.rows_num() > 0);
+                let result = cluster.session.execute_unpaged(select, plan.key_of(&row)).await.map_err(row_error)?;
+                exists = result.into_rows_result().is_ok_and(|result| result.rows_num() > 0);
             }
             if mode == if exists { Mode::Append } else { Mode::Update } {
                 return Ok(u64::from(exists));
@@ -148,12 +134,7 @@ impl CassandraStaging {
                 .zip(&plan.columns)
                 .map(|cell| if is_left_unset(cell) { MaybeUnset::Unset } else { MaybeUnset::Set(cell.0) })
                 .collect();
-            cluster
-                .session
-                .execute_unpaged(insert, values)
-                .await
-                .map(|_| u64::from(exists))
-                .map_err(|error| driver_error(&error, false))
+            cluster.session.execute_unpaged(insert, values).await.map(|_| u64::from(exists)).map_err(row_error)
         };
         let rows = stream::iter(self.spool.read(index))
             .map(|batch| Ok::<_, Error>(stream::iter(to_cql_rows(&batch?, placement)?).map(Ok::<_, Error>)))
@@ -177,7 +158,7 @@ impl CassandraStaging {
             .collect();
         let create =
             format!("CREATE KEYSPACE IF NOT EXISTS {} WITH replication = {{{}}}", quote(name), options.join(", "));
-        cluster.run(&create).await.map(drop)
+        cluster.execute(&create).await
     }
 
     async fn run_all(&self, statements: &[String]) -> Result<()> {
@@ -229,8 +210,8 @@ impl TableByTable for CassandraStaging {
     }
 
     async fn undo_create(&self, _: usize, placement: &Placement<TablePlan>) -> Result<()> {
-        self.run_all(&[format!("DROP TABLE IF EXISTS {}", self.target.cluster.qualify(&placement.load.table.name))])
-            .await
+        let cluster = &self.target.cluster;
+        cluster.execute(&format!("DROP TABLE IF EXISTS {}", cluster.qualify(&placement.load.table.name))).await
     }
 }
 
@@ -248,22 +229,20 @@ impl Staging for CassandraStaging {
         if placement.action == Action::Create && !plan.may_repeat_keys {
             return Ok(());
         }
+        let table = &placement.load.table.name;
         let mut keys = std::collections::HashSet::new();
         for batch in self.spool.read(index) {
             let rows = to_cql_rows(&batch?, placement)?;
             if plan.may_repeat_keys {
                 for row in &rows {
-                    let key: Vec<_> = plan.key.iter().map(|&position| &row[position]).collect();
-                    if !keys.insert(blake3::hash(format!("{key:?}").as_bytes())) {
-                        let names: Vec<String> =
-                            plan.key.iter().map(|&position| plan.columns[position].0.clone()).collect();
-                        return Err(duplicate_key_error(&placement.load.table.name, &names));
+                    if !keys.insert(blake3::hash(format!("{:?}", plan.key_of(row)).as_bytes())) {
+                        let names: Vec<_> =
+                            plan.key_of(&plan.columns).into_iter().map(|(name, _)| name.clone()).collect();
+                        return Err(duplicate_key_error(table, &names));
                     }
                 }
             }
-            self.target
-                .budget
-                .check_working_size(keys.len() * 64, || format!("the keys of {}", placement.load.table.name))?;
+            self.target.budget.check_working_size(keys.len() * 64, || format!("the keys of {table}"))?;
         }
         Ok(())
     }
@@ -277,13 +256,7 @@ impl Staging for CassandraStaging {
     async fn abort(&self, _: bool) -> Result<()> {
         self.lock.stop();
         let cluster = &self.target.cluster;
-        cluster
-            .run(&format!(
-                "DELETE FROM {} WHERE name = '$lock' IF kept = '{}'",
-                ledger_name(cluster, None),
-                self.run_id
-            ))
-            .await
-            .map(drop)
+        let ledger = ledger_name(cluster, None);
+        cluster.execute(&format!("DELETE FROM {ledger} WHERE name = '$lock' IF kept = '{}'", self.run_id)).await
     }
 }

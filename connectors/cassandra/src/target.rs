@@ -8,7 +8,7 @@ use veilflow_connectors::load::{Decision, Inspection, Placement, TableState, dec
 use veilflow_connectors::recast::{FineTimes, recast_load};
 use veilflow_connectors::sql::name_list;
 use veilflow_connectors::{
-    Budget, DefinitionKind, Diagnostic, Load, Mode, Result, Source, Staging, TableName, Target, TargetCapabilities,
+    Budget, Column, DefinitionKind, Diagnostic, Load, Result, Source, Staging, TableName, Target, TargetCapabilities,
     TargetCheck, TargetWork, quote,
 };
 
@@ -25,6 +25,7 @@ pub struct CassandraTarget {
     pub budget: Budget,
 }
 
+#[derive(Default)]
 pub struct TablePlan {
     /// The name and CQL type of each column in the batches.
     pub columns: Vec<(String, String)>,
@@ -91,11 +92,8 @@ impl CassandraTarget {
         let name = &load.table.name;
         let mode = work.options.mode;
         let target_table = existing.table.with_column_case_of(&load.table);
-        let holds_rows = !self
-            .cluster
-            .run(&format!("SELECT {} FROM {} LIMIT 1", existing.token_expression(), self.cluster.qualify(name)))
-            .await?
-            .is_empty();
+        let first_row = format!("SELECT {} FROM {} LIMIT 1", existing.token_expression(), self.cluster.qualify(name));
+        let holds_rows = !self.cluster.run(&first_row).await?.is_empty();
         let key_names: Vec<String> =
             target_table.keys().flat_map(|key| key.columns.clone()).filter(|name| name != SURROGATE_KEY).collect();
         let key: Vec<usize> = key_names.iter().filter_map(|name| load.position(name)).collect();
@@ -110,9 +108,8 @@ impl CassandraTarget {
             diagnostics.push(Diagnostic::error(message, "drop the table, or use `replace`"));
         }
         let mut columns = Vec::new();
-        for (source_column, index) in
-            load.carried().filter_map(|column| Some((column, target_table.column_index(&column.name)?)))
-        {
+        for source_column in load.carried() {
+            let Some(index) = target_table.column_index(&source_column.name) else { continue };
             let column = &existing.table.columns[index];
             if !can_hold(cql_type_of(column), &source_column.ty) {
                 let message = format!(
@@ -126,16 +123,7 @@ impl CassandraTarget {
             columns.push((column.name.clone(), cql_type_of(column).into()));
         }
         let may_repeat_keys = !key.is_empty() && load.may_have_duplicate_keys(&target_table, &key_names);
-
-        Ok(TablePlan {
-            columns,
-            key,
-            create: Vec::new(),
-            create_indexes: Vec::new(),
-            is_in_new_keyspace: false,
-            holds_rows,
-            may_repeat_keys,
-        })
+        Ok(TablePlan { columns, key, holds_rows, may_repeat_keys, ..TablePlan::default() })
     }
 
     fn plan_new_table(
@@ -165,23 +153,14 @@ impl CassandraTarget {
                 .any(|member| Some(&*member.name) == defined && member.clause.as_deref() == Some(clause))
         };
         // A counter can only be incremented, so its value is stored in a `bigint` column.
-        let cql = |column: &veilflow_connectors::Column| {
+        let cql = |column: &Column| {
             Some(cql_type_of(column)).filter(|type_name| *type_name != "counter").unwrap_or("bigint").to_owned()
         };
         let column_definitions = table.columns.iter().map(|column| {
-            format!(
-                "{} {}{}",
-                quote(&column.name),
-                cql(column),
-                if has_clause(&column.name, "STATIC") { " STATIC" } else { "" }
-            )
+            let clause = if has_clause(&column.name, "STATIC") { " STATIC" } else { "" };
+            format!("{} {}{clause}", quote(&column.name), cql(column))
         });
-        let key = table
-            .row_key()
-            .unwrap_or_default()
-            .into_iter()
-            .map(|index| table.columns[index].name.clone())
-            .collect::<Vec<_>>();
+        let key: Vec<_> = table.row_key().iter().flatten().map(|&index| table.columns[index].name.clone()).collect();
         let (partition, clustering) = key.split_at(shape.map_or(1, |shape| shape.partition_key.len()).min(key.len()));
         let primary_key = match key.is_empty() {
             true => format!("{} uuid PRIMARY KEY", quote(SURROGATE_KEY)),
@@ -213,29 +192,20 @@ impl CassandraTarget {
         ));
         let mut create_indexes = Vec::new();
         for index in definitions().filter(|definition| definition.kind == DefinitionKind::Index) {
-            let column = index
-                .needs
-                .iter()
-                .find_map(|need| table.defined_as(need.column.as_ref()?))
-                .map(|column| quote(&column.name));
-            let custom = if index.statements.concat().contains(" USING ") { "CUSTOM " } else { "" };
-            create_indexes.extend(column.map(|column| {
-                format!("CREATE {custom}INDEX ON {name} {}", index.statements.concat().replace("{0}", &column))
-            }));
+            let Some(column) = index.needs.iter().find_map(|need| table.defined_as(need.column.as_ref()?)) else {
+                continue;
+            };
+            let body = index.statements.concat();
+            let custom = if body.contains(" USING ") { "CUSTOM " } else { "" };
+            let body = body.replace("{0}", &quote(&column.name));
+            create_indexes.push(format!("CREATE {custom}INDEX ON {name} {body}"));
         }
         // A Cassandra index covers one column, so only the first column of each index or unique key is indexed.
-        let leading_columns = table
-            .indexes
-            .iter()
-            .map(|index| &index.columns[0].0)
-            .chain(table.unique_keys.iter().map(|key| &key.columns[0]));
-        create_indexes.extend(
-            leading_columns
-                .filter(|column| !partition.contains(column))
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .map(|column| format!("CREATE INDEX ON {name} ({})", quote(column))),
-        );
+        let indexed = table.indexes.iter().map(|index| &index.columns[0].0);
+        let unique = table.unique_keys.iter().map(|key| &key.columns[0]);
+        for column in indexed.chain(unique).filter(|column| !partition.contains(column)).collect::<BTreeSet<_>>() {
+            create_indexes.push(format!("CREATE INDEX ON {name} ({})", quote(column)));
+        }
         if table.keys().count() > 1 || !table.foreign_keys.is_empty() || !table.checks.is_empty() {
             let message = format!("Cassandra enforces only the primary key of {}", table.name);
             diagnostics.push(Diagnostic::warning(
@@ -251,9 +221,9 @@ impl CassandraTarget {
 }
 
 impl TablePlan {
-    /// Whether each row must be looked up by its key before it is written.
-    pub fn needs_lookup(&self, mode: Mode) -> bool {
-        mode.adds() && self.holds_rows && !self.key.is_empty()
+    /// Picks the key's cells from a row that has one cell for each column.
+    pub fn key_of<'a, T>(&self, row: &'a [T]) -> Vec<&'a T> {
+        self.key.iter().map(|&position| &row[position]).collect()
     }
 }
 

@@ -46,13 +46,8 @@ pub fn cql_type(ty: &Type) -> &'static str {
             33..=64 => "bigint",
             _ => "varint",
         },
-        Type::Float { bits } => {
-            if bits <= 32 {
-                "float"
-            } else {
-                "double"
-            }
-        }
+        Type::Float { bits: ..=32 } => "float",
+        Type::Float { .. } => "double",
         Type::Decimal { .. } | Type::Numeric => "decimal",
         Type::Uuid => "uuid",
         Type::Bytes { .. } => "blob",
@@ -154,17 +149,15 @@ pub fn to_cql_values(values: &ArrayRef, ty: &Type, cql: &str) -> Result<Vec<Opti
         }
         Type::Bytes { .. } | Type::Uuid => {
             let bytes = exact_cast(values, &DataType::Binary)?;
+            let uuid = |bytes: &[u8]| uuid::Uuid::from_slice(bytes).ok();
             convert_rows(&|row| match (cql, bytes.as_binary::<i32>().value(row)) {
                 ("blob", bytes) => Some(CqlValue::Blob(bytes.into())),
-                ("uuid", bytes) => uuid::Uuid::from_slice(bytes).ok().map(CqlValue::Uuid),
-                (_, bytes) => {
-                    uuid::Uuid::from_slice(bytes).ok().map(|uuid| CqlValue::Timeuuid(CqlTimeuuid::from(uuid)))
-                }
+                ("uuid", bytes) => uuid(bytes).map(CqlValue::Uuid),
+                (_, bytes) => uuid(bytes).map(CqlTimeuuid::from).map(CqlValue::Timeuuid),
             })
         }
-        Type::Text { .. } | Type::Json | Type::Numeric | Type::Other => {
+        target_type @ (Type::Text { .. } | Type::Json | Type::Numeric | Type::Other) => {
             let texts = texts(values, ty)?;
-            let target_type = neutral_type(cql);
             convert_rows(&|row| {
                 Some(CqlValue::Text(match target_type {
                     Type::Numeric | Type::Other => json_string(texts.value(row)),
