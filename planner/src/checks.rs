@@ -174,20 +174,17 @@ impl<'a> CheckTester<'a> {
         for rule in default_rules {
             // The sample may have no value near a bound, so bounded noise is preferred even if plain noise would pass.
             if let Some((lowest, highest)) = bounds.filter(|_| rule == "noise") {
-                for (min, max) in
-                    [(lowest, highest), (lowest + 1.0, highest - 1.0)].into_iter().filter(|(min, max)| min < max)
-                {
+                let ranges = [(lowest, highest), (lowest + 1.0, highest - 1.0)];
+                for (min, max) in ranges.into_iter().filter(|(min, max)| min < max) {
                     rules.push(json!({"policy": "noise", "min": min, "max": max}));
                 }
-                let is_upper = checks().any(|check| check.sql.contains('<'));
-                let sides = [0.0, 1.0]
-                    .map(|margin| if is_upper { ("max", highest - margin) } else { ("min", lowest + margin) });
-                rules.extend(
-                    sides
-                        .into_iter()
-                        .filter(|_| lowest == highest)
-                        .map(|(side, bound)| json!({"policy": "noise", side: bound})),
-                );
+                if lowest == highest {
+                    let is_upper = checks().any(|check| check.sql.contains('<'));
+                    for margin in [0.0, 1.0] {
+                        let (side, bound) = if is_upper { ("max", highest - margin) } else { ("min", lowest + margin) };
+                        rules.push(json!({"policy": "noise", side: bound}));
+                    }
+                }
             }
             rules.push(rule.clone());
         }
@@ -223,14 +220,8 @@ impl<'a> CheckTester<'a> {
                 // This is a shuffle. It is simulated by rotating each column by a different offset.
                 Err(_) => {
                     offset += 1;
-                    take(
-                        &values,
-                        &UInt32Array::from_iter_values(
-                            (0..values.len()).map(|row| ((row + offset) % values.len()) as u32),
-                        ),
-                        None,
-                    )
-                    .ok()
+                    let rotated = (0..values.len()).map(|row| ((row + offset) % values.len()) as u32);
+                    take(&values, &UInt32Array::from_iter_values(rotated), None).ok()
                 }
             };
             let Some(masked) = masked.filter(|masked| masked.len() == columns[column].len()) else { return true };

@@ -81,6 +81,12 @@ fn slot_of(ty: &Type) -> ColumnSpec {
     ColumnSpec { kind, ..arrow_slot }
 }
 
+/// Whether the column is part of the table's primary key, or of one of its foreign keys.
+pub fn is_key_column(table: &Table, name: &String) -> bool {
+    table.primary_key.iter().any(|key| key.columns.contains(name))
+        || table.foreign_keys.iter().any(|key| key.columns.contains(name))
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct ColumnConstraints {
     pub not_null: bool,

@@ -8,10 +8,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{Budget, Column, Result, SemanticType, Source, Table, Type};
 use veilflow_udfs::{ColumnClassification, ColumnSample, ColumnSpec, PolicyTrait, Rule, TableProfile, TableSample};
 
-use crate::constraints::column_spec;
+use crate::constraints::{column_spec, is_key_column};
 use crate::names::ColumnId;
 use crate::relationships::{Relationship, likely_relationships};
-use crate::sampling::Sample;
+use crate::sampling::{Sample, readable_columns};
 use crate::selection::Selection;
 
 /// The maximum size of the values that are retained for each column until all tables have been read.
@@ -57,13 +57,6 @@ impl Discoverer<'_> {
         let max_bytes = (self.budget.working_bytes() / 4 / columns.max(1)).min(MAX_RETAINED_BYTES);
         let describe = |index: usize, sample: &Sample| {
             let table = &sample.table;
-            let in_keys = || {
-                table
-                    .primary_key
-                    .iter()
-                    .flat_map(|key| &key.columns)
-                    .chain(table.foreign_keys.iter().flat_map(|key| &key.columns))
-            };
             let column = |(position, column): (usize, &Column)| {
                 let values = sample.values(position);
                 let parent = parents.get(&(index, position));
@@ -71,8 +64,7 @@ impl Discoverer<'_> {
                     name: column.name.clone(),
                     column_spec: slot_for_discovery(column, &values),
                     values,
-                    is_key: in_keys().any(|name| *name == column.name)
-                        || parent.is_some() && column.ty.is_exact_number(),
+                    is_key: is_key_column(table, &column.name) || parent.is_some() && column.ty.is_exact_number(),
                     parent: parent.and_then(|(table, _)| positions.get(table).copied()),
                     rule: rule_of((index, position)),
                 }
@@ -87,9 +79,7 @@ impl Discoverer<'_> {
             let (index, table) = tables[position];
             let profile_of =
                 |sample: Arc<TableSample>| tokio::task::spawn_blocking(move || TableProfile::new(&sample, max_bytes));
-            let is_read =
-                |&column: &usize| !table.columns[column].absent && table.columns[column].unreadable_reason.is_none();
-            let read: Vec<usize> = (0..table.columns.len()).filter(is_read).collect();
+            let read = readable_columns(table);
             let sample = Sample::read(self.source, table, &read).await?;
             let profile = profile_of(describe(index, &sample)).await?;
             // A rare path or key that the sample missed would stop the run, so small tables are read in full.

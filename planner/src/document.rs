@@ -184,18 +184,30 @@ fn substitute(text: &str, place: Place, environment: &Environment, findings: &mu
 pub struct Fields<'a>(&'a [(Placed<String>, Node)]);
 
 impl<'a> Fields<'a> {
+    fn entry(&self, key: &str) -> Option<&'a (Placed<String>, Node)> {
+        self.0.iter().find(|(entry_key, _)| entry_key.value == key)
+    }
+
     /// Returns `None` if the key is missing or has no value.
     pub fn get(&self, key: &str) -> Option<&'a Node> {
-        self.0
-            .iter()
-            .find(|(entry_key, _)| entry_key.value == key)
-            .map(|(_, node)| node)
-            .filter(|node| !matches!(node.value, Value::Null))
+        self.entry(key).map(|(_, node)| node).filter(|node| !matches!(node.value, Value::Null))
     }
 
     /// The key's position, even if it has no value.
     pub fn place_of(&self, key: &str) -> Option<Place> {
-        self.0.iter().find(|(entry_key, _)| entry_key.value == key).map(|(entry_key, _)| entry_key.place)
+        self.entry(key).map(|(entry_key, _)| entry_key.place)
+    }
+
+    pub fn items(&self, key: &str) -> &'a [Node] {
+        self.get(key).map(Node::items).unwrap_or_default()
+    }
+
+    pub fn entries(&self, key: &str, findings: &mut Findings) -> &'a [(Placed<String>, Node)] {
+        self.get(key).map(|node| node.entries(&format!("`{key}`"), findings)).unwrap_or_default()
+    }
+
+    pub fn choice(&self, key: &str, words: &[&'static str], findings: &mut Findings) -> Option<&'static str> {
+        self.get(key)?.choice(&format!("`{key}`"), words, findings)
     }
 
     pub fn text(&self, key: &str, findings: &mut Findings) -> Option<Placed<String>> {

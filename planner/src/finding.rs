@@ -46,6 +46,11 @@ impl Findings {
         self.0.push(Finding { place: place.into(), ..finding.into() });
     }
 
+    pub fn add_all(&mut self, place: impl Into<Option<Place>>, findings: impl IntoIterator<Item: Into<Finding>>) {
+        let place = place.into();
+        findings.into_iter().for_each(|finding| self.add(place, finding));
+    }
+
     pub fn error(&mut self, place: impl Into<Option<Place>>, message: impl Into<String>, help: impl Into<String>) {
         self.add(place, Diagnostic::error(message, help));
     }
@@ -56,6 +61,11 @@ impl Findings {
 
     pub fn has_errors(&self) -> bool {
         self.0.iter().any(|finding| finding.severity == Severity::Error)
+    }
+
+    /// Fails with all the findings if any of them is an error. Otherwise returns the warnings.
+    pub fn into_result(self) -> Result<Self, Self> {
+        if self.has_errors() { Err(self) } else { Ok(self) }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Finding> {
@@ -79,11 +89,7 @@ pub(crate) struct Placed<T> {
 }
 
 /// Returns `did you mean ...?` if a candidate is close to `word`, and `otherwise` if none is.
-pub(crate) fn suggest<'a>(
-    word: &str,
-    candidates: impl IntoIterator<Item = &'a str>,
-    otherwise: impl Into<String>,
-) -> String {
+pub fn suggest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>, otherwise: impl Into<String>) -> String {
     veilflow_udfs::closest(word, candidates)
         .map_or_else(|| otherwise.into(), |closest_word| format!("did you mean `{closest_word}`?"))
 }

@@ -14,7 +14,7 @@ use crate::expression::ExprCompiler;
 use crate::keys::KeyLinks;
 use crate::names::ColumnId;
 use crate::relationships::{KeyColumns, Relationship, likely_relationships};
-use crate::sampling::Sample;
+use crate::sampling::{Sample, is_readable, readable_columns};
 use crate::selection::Selection;
 use crate::suggest::{document_rule, fallbacks, suits};
 use crate::{Findings, relationships, yaml};
@@ -105,10 +105,7 @@ async fn draft_lines(source: &dyn Source, selection: &Selection, budget: Budget)
         let checks = checks.for_table(table);
         let mut tester = None;
         if ids.iter().any(|id| CheckTester::is_needed(&checks, id.1)) {
-            let is_read =
-                |&column: &usize| !table.columns[column].absent && table.columns[column].unreadable_reason.is_none();
-            let sample =
-                Sample::read(source, table, &(0..table.columns.len()).filter(is_read).collect::<Vec<_>>()).await?;
+            let sample = Sample::read(source, table, &readable_columns(table)).await?;
             tester = Some(CheckTester::new(checks, sample, &compiler));
         }
         for id in ids {
@@ -180,8 +177,7 @@ fn reason(sensitive_data: &SensitiveData) -> String {
 fn readable_tables<'a>(selection: &'a Selection, lines: &mut DraftLines) -> Vec<(usize, &'a Table)> {
     let mut tables = Vec::new();
     for (index, table) in selection.tables().map(|index| (index, &selection.catalog.tables[index])) {
-        let columns = || table.columns.iter().enumerate().filter(|(_, column)| !column.absent);
-        if table.unreadable_reason.is_some() || columns().all(|(_, column)| column.unreadable_reason.is_some()) {
+        if table.unreadable_reason.is_some() || !table.columns.iter().any(is_readable) {
             let reason = table
                 .unreadable_reason
                 .as_ref()
@@ -189,11 +185,11 @@ fn readable_tables<'a>(selection: &'a Selection, lines: &mut DraftLines) -> Vec<
             lines.skip.push(item(&full_name(selection, table), reason));
             continue;
         }
-        let unreadable =
-            columns().filter_map(|(position, column)| Some((position, column.unreadable_reason.as_ref()?)));
-        lines.exclude.extend(
-            unreadable.map(|(position, obstacle)| item(&label(selection, (index, position)), &obstacle.message)),
-        );
+        for (position, column) in table.columns.iter().enumerate().filter(|(_, column)| !column.absent) {
+            if let Some(obstacle) = &column.unreadable_reason {
+                lines.exclude.push(item(&label(selection, (index, position)), &obstacle.message));
+            }
+        }
         tables.push((index, table));
     }
     tables
@@ -207,10 +203,7 @@ impl Draft<'_> {
         let is_flagged = |id| self.verdicts.get(&id).is_some_and(ColumnClassification::needs_rule);
         let sources = column.generated_from.iter().flatten().filter_map(|name| table.column_index(name));
         let mut sources = sources.filter(|&source| table.columns[source].generated_from.is_none());
-        is_flagged(id)
-            && !column.absent
-            && column.unreadable_reason.is_none()
-            && !sources.any(|source| is_flagged((id.0, source)))
+        is_flagged(id) && is_readable(column) && !sources.any(|source| is_flagged((id.0, source)))
     }
 
     fn is_masked(&self, id: ColumnId) -> bool {
@@ -254,12 +247,8 @@ impl Draft<'_> {
         let fallbacks = fallbacks().filter(|rule| !is_shuffled || rule == "set_null");
         let rule = rules.into_iter().chain(fallbacks).find(|rule| {
             let suits = |&(table, column): &ColumnId| {
-                suits(
-                    rule,
-                    &tables[table].columns[column],
-                    ColumnConstraints::of(&tables[table], column, group.is_some()),
-                    self.key,
-                )
+                let constraints = ColumnConstraints::of(&tables[table], column, group.is_some());
+                suits(rule, &tables[table].columns[column], constraints, self.key)
             };
             others.iter().chain([&id]).all(suits) && tester.as_mut().is_none_or(|tester| tester.accepts(id.1, rule))
         })?;

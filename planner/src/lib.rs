@@ -44,10 +44,11 @@ mod unlisted;
 mod write_node;
 mod yaml;
 
+pub use constraints::is_key_column;
 pub use document::Formats;
 pub use error::{from_datafusion, to_datafusion};
 pub use finder::{Finder, OpenFinder};
-pub use finding::{Finding, Findings, Place, Severity};
+pub use finding::{Finding, Findings, Place, Severity, suggest};
 pub use flow::{Children, Flow, Group, OnSchemaChange, Replication, Sampling};
 pub use goal::{Goal, Purpose, Replica};
 pub use init::draft_flow;
@@ -57,7 +58,7 @@ pub use optim::{
 };
 pub use plan::Plan;
 pub use resolve::ResolvedFlow;
-pub use sampling::{TypeCheckDepth, widen, widen_for_error};
+pub use sampling::{TypeCheckDepth, decoded_scan, is_readable, widen, widen_for_error};
 pub use scan::{ChunkedTable, ExtraColumn};
 pub use sql_text::{count_digits, sql_parser};
 pub use subset::{Edge, Subset, SubsetStart, TableSubset};

@@ -13,7 +13,7 @@ use crate::prepare::{PreparedTable, TablePreparer, check_linked_types};
 use crate::rate_limit::RateLimiter;
 use crate::scan::{ChunkedTable, ExtraColumn};
 use crate::target::TargetPlanner;
-use crate::treatment::{ColumnAction, ColumnPlanner};
+use crate::treatment::ColumnPlanner;
 use crate::unlisted::UnlistedChecker;
 use crate::{
     Finder, Findings, Flow, Goal, Purpose, ResolvedFlow, RunContext, Subset, TablePlan, TargetPlan, Treatment, subset,
@@ -56,7 +56,7 @@ impl Plan {
 
     /// The source's URL or path, without secrets.
     pub fn source_label(&self) -> String {
-        self.flow().source.as_ref().map(|source| source.endpoint.value.to_string()).unwrap_or_default()
+        self.flow().source().map(|endpoint| endpoint.to_string()).unwrap_or_default()
     }
 
     /// A table's destinations in all targets, separated by commas.
@@ -175,20 +175,18 @@ impl ResolvedFlow {
 
         let targets = self.plan_targets(&prepared_tables, &goal, &mut findings).await;
         let tables = self.plan_tables(&source, prepared_tables, purpose);
-        match findings.sorted() {
-            findings if findings.has_errors() => Err(findings),
-            warnings => Ok(Plan {
-                resolved: self.clone(),
-                goal,
-                source: source.clone(),
-                targets,
-                tables,
-                subset: subset.into(),
-                finder,
-                warnings,
-                failed_tables: faulty,
-            }),
-        }
+        let warnings = findings.sorted().into_result()?;
+        Ok(Plan {
+            resolved: self.clone(),
+            goal,
+            source: source.clone(),
+            targets,
+            tables,
+            subset: subset.into(),
+            finder,
+            warnings,
+            failed_tables: faulty,
+        })
     }
 
     async fn plan_targets(
@@ -268,9 +266,6 @@ impl ResolvedFlow {
         let plan = |prepared: &PreparedTable| {
             let PreparedTable { table, treatments, forms, inputs, chunks, needs_reordering, .. } = prepared;
             let columns = || 0..treatments.len();
-            let is_shuffled = |&column: &usize| {
-                treatments[column].steps().iter().any(|step| matches!(step.action, ColumnAction::Shuffle(_)))
-            };
             let is_screened = |&column: &usize| {
                 screens_unlisted
                     && matches!(treatments[column], Treatment::Copied)
@@ -287,7 +282,7 @@ impl ResolvedFlow {
                     .any(|step| step.rule.reads_masked_columns()),
                 chunked: Arc::new(ChunkedTable {
                     extras: columns()
-                        .filter(is_shuffled)
+                        .filter(|&column| treatments[column].is_shuffled())
                         .map(|column| {
                             let moves_nulls = treatments[column].steps()[0].rule.text("nulls") == Some("move");
                             ExtraColumn::ShufflePosition { column, moves_nulls, starts: Vec::new() }
@@ -316,6 +311,6 @@ pub(crate) async fn check_target(
         .check(work)
         .await
         .unwrap_or_else(|error| TargetCheck { diagnostics: vec![error.into()], ..TargetCheck::default() });
-    verdict.diagnostics.into_iter().for_each(|diagnostic| findings.add(spec.endpoint.place, diagnostic));
+    findings.add_all(spec.endpoint.place, verdict.diagnostics);
     verdict.preconditions
 }

@@ -8,9 +8,7 @@ use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use futures::TryStreamExt;
-use veilflow_connectors::{
-    Budget, Carried, Endpoint, Environment, Error, Result, Scan, Source, Table, ValueForm, exact_cast,
-};
+use veilflow_connectors::{Budget, Endpoint, Environment, Error, Result, Source, Table, exact_cast};
 use veilflow_udfs::{Rule, ValuePool};
 
 use crate::finding::Placed;
@@ -52,7 +50,12 @@ impl Lookups {
         let mut lookups = Self::default();
         for (from, columns) in columns_by_source {
             let place = columns[0].place;
-            let loaded = match open(from, place, source, selection, environment, budget, findings).await {
+            let opened = if from.contains('/') || from.ends_with(".parquet") {
+                open_file(from, environment, budget).await.map_err(|error| findings.add(place, error)).ok()
+            } else {
+                find_table(from, place, selection, findings).map(|table| (source.clone(), table))
+            };
+            let loaded = match opened {
                 Some((source, table)) => {
                     read(&*source, table, &columns, budget).await.map_err(|error| findings.add(place, error)).ok()
                 }
@@ -72,34 +75,23 @@ impl Lookups {
     }
 }
 
-async fn open(
-    from: &str,
-    place: Place,
-    source: &Arc<dyn Source>,
-    selection: &Selection,
-    environment: &Environment,
-    budget: Budget,
-    findings: &mut Findings,
-) -> Option<(Arc<dyn Source>, Table)> {
-    if !from.contains('/') && !from.ends_with(".parquet") {
-        let name = Name::of_table(&Placed { value: from.into(), place }, findings)?;
-        let index = *name.tables(selection, findings).first()?;
-        let mut table = selection.catalog.tables[index].clone();
-        table
-            .columns
-            .iter_mut()
-            .enumerate()
-            .for_each(|(column, table_column)| table_column.absent |= selection.excluded.contains(&(index, column)));
-        return Some((source.clone(), table));
+/// Finds a table of the flow's source. Its excluded columns are marked as absent.
+fn find_table(from: &str, place: Place, selection: &Selection, findings: &mut Findings) -> Option<Table> {
+    let name = Name::of_table(&Placed { value: from.into(), place }, findings)?;
+    let index = *name.tables(selection, findings).first()?;
+    let mut table = selection.catalog.tables[index].clone();
+    for (position, column) in table.columns.iter_mut().enumerate() {
+        column.absent |= selection.excluded.contains(&(index, position));
     }
-    let opened = async {
-        let source = <dyn Endpoint>::parse(from, environment)?.open_source(budget).await?;
-        match &source.catalog().tables[..] {
-            [table] => Ok((source.clone(), table.clone())),
-            _ => Err(Error::new("`from` must hold one table", "name a single file")),
-        }
-    };
-    opened.await.map_err(|error| findings.add(place, error)).ok()
+    Some(table)
+}
+
+async fn open_file(from: &str, environment: &Environment, budget: Budget) -> Result<(Arc<dyn Source>, Table)> {
+    let source = <dyn Endpoint>::parse(from, environment)?.open_source(budget).await?;
+    match &source.catalog().tables[..] {
+        [table] => Ok((source.clone(), table.clone())),
+        _ => Err(Error::new("`from` must hold one table", "name a single file")),
+    }
 }
 
 /// Rows with a NULL in one of the wanted columns are left out.
@@ -109,8 +101,7 @@ async fn read(
     wanted: &[Placed<String>],
     budget: Budget,
 ) -> Result<(Table, RecordBatch)> {
-    let is_readable =
-        |&column: &usize| !table.columns[column].absent && table.columns[column].unreadable_reason.is_none();
+    let readable = sampling::readable_columns(&table);
     let find = |name: &Placed<String>| {
         let missing = || {
             Error::new(
@@ -118,16 +109,15 @@ async fn read(
                 "name one of its columns with `column`",
             )
         };
-        find_column(&table, &name.value).filter(is_readable).ok_or_else(missing)
+        find_column(&table, &name.value).filter(|column| readable.contains(column)).ok_or_else(missing)
     };
     let wanted: Vec<usize> = wanted.iter().map(find).collect::<Result<_>>()?;
-    let mut columns = table.row_key().unwrap_or_else(|| (0..table.columns.len()).filter(is_readable).collect());
+    let mut columns = table.row_key().unwrap_or(readable);
     let key_width = columns.len();
     wanted.iter().for_each(|column| columns.extend((!columns.contains(column)).then_some(column)));
     let chunks = source.chunks(&table).await?;
     sampling::widen(source, &mut table, columns.clone(), &chunks, TypeCheckDepth::Thorough).await?;
-    let carried = columns.iter().map(|&column| Carried { column, form: ValueForm::Neutral }).collect();
-    let scan = Scan::new(source, Arc::new(table.clone()), carried).plain(|_| true);
+    let scan = sampling::decoded_scan(source, table.clone(), &columns).plain(|_| true);
     let mut batches = Vec::new();
     let mut bytes = 0;
     for chunk in &chunks {

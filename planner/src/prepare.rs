@@ -9,6 +9,7 @@ use veilflow_udfs::{Kind, PolicyTrait};
 use crate::constraints::{column_spec, is_masked_as_text};
 use crate::flow::{Masking, Unlisted};
 use crate::keys::KeyLinks;
+use crate::names::ColumnId;
 use crate::sampling::{self, Sample, TypeCheckDepth};
 use crate::treatment::ColumnPlanner;
 use crate::{Findings, Place, Treatment, row_order, unlisted};
@@ -54,11 +55,11 @@ impl TablePreparer<'_> {
         let obstacles =
             read.iter().map(|&column| &declared.columns[column].unreadable_reason).chain([&declared.unreadable_reason]);
         let obstacles: Vec<_> = obstacles.flatten().collect();
-        obstacles.iter().for_each(|&obstacle| findings.add(self.place, obstacle.clone()));
+        findings.add_all(self.place, obstacles.iter().copied().cloned());
         if declared.unreadable_reason.is_some() {
             return None;
         }
-        declared.hidden_columns_reason.iter().for_each(|warning| findings.add(None, warning.clone()));
+        findings.add_all(None, declared.hidden_columns_reason.clone());
         if declared.has_history {
             let message = format!("{} is system-versioned, and its history is not copied", declared.name);
             findings.warning(
@@ -74,11 +75,8 @@ impl TablePreparer<'_> {
                 "add the table to `access.skip`",
             );
         }
-        let has_serial_rule = |id: &(usize, usize)| {
-            column_planner.masking(*id).is_some_and(|column_rules| {
-                column_rules.rules.iter().any(|placed| placed.rule.has(PolicyTrait::HidesSerials))
-            })
-        };
+        let has_serial_rule =
+            |id: &ColumnId| column_planner.rules(*id).iter().any(|placed| placed.rule.has(PolicyTrait::HidesSerials));
         let serials: Vec<usize> = if is_loaded && obstacles.is_empty() {
             ids().filter(has_serial_rule).map(|id| id.1).collect()
         } else {
@@ -106,7 +104,7 @@ impl TablePreparer<'_> {
         let mut diagnostics = Vec::new();
         for (column, id) in table.columns.iter_mut().zip(ids()).filter(|(column, _)| column.is_guessed) {
             // Digits in a text file are read as a number, unless the column's rule is for text, such as `credit_card`.
-            let mut rules = column_planner.masking(id).into_iter().flat_map(|column_rules| &column_rules.rules);
+            let mut rules = column_planner.rules(id).iter();
             if matches!(column.ty, Type::Integer { .. }) && rules.any(|placed| is_masked_as_text(&placed.rule, column))
             {
                 column.ty = Type::TEXT;
@@ -130,7 +128,7 @@ impl TablePreparer<'_> {
         };
         let is_readable =
             resolve_types.await.map_err(|error| findings.add(self.place, error)).is_ok() && obstacles.is_empty();
-        diagnostics.into_iter().for_each(|diagnostic| findings.add(None, diagnostic));
+        findings.add_all(None, diagnostics);
         warn_about_widening(&inspected, &table, findings);
         let loose_types = self.source.capabilities().loose_types;
         let treatments: Vec<Treatment> =
@@ -179,7 +177,7 @@ pub fn check_linked_types(
             let [child_label, parent_label] = [child, parent].map(|id| column_planner.selection.label(id));
             let message =
                 format!("{child_label} refers to {parent_label}, but their types differ, and would mask differently");
-            let place = column_planner.masking(child).map(|column_rules| column_rules.rules[0].place);
+            let place = column_planner.rules(child).first().map(|placed| placed.place);
             findings.error(place, message, "give both the same type in the source, or use `keep`");
         }
     }

@@ -29,13 +29,10 @@ impl KeyColumns {
 
     pub fn label(&self, selection: &Selection) -> String {
         let table = &selection.catalog.tables[self.table];
-        match self.columns[..] {
-            [column] => table.label(column),
-            _ => format!(
-                "{}.({})",
-                table.name,
-                self.columns.iter().map(|&column| table.columns[column].name.as_str()).collect::<Vec<_>>().join(", ")
-            ),
+        let names: Vec<&str> = self.columns.iter().map(|&column| table.columns[column].name.as_str()).collect();
+        match names[..] {
+            [name] => table.name.label(name),
+            _ => format!("{}.({})", table.name, names.join(", ")),
         }
     }
 }

@@ -48,7 +48,7 @@ impl OpenFlow {
             }
             return Err(findings.sorted());
         };
-        source.catalog().diagnostics.iter().for_each(|diagnostic| findings.add(place, diagnostic.clone()));
+        findings.add_all(place, source.catalog().diagnostics.clone());
 
         let catalog =
             replica.as_ref().map_or_else(|| source.catalog().clone().into(), |replica| replica.catalog.clone());

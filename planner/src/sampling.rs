@@ -6,7 +6,8 @@ use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::compute::concat_batches;
 use futures::{StreamExt, TryStreamExt};
 use veilflow_connectors::{
-    Budget, Carried, Chunk, ChunkRange, Error, Result, SAMPLE_ROWS, Scan, SemanticType, Source, Table, ValueForm,
+    Budget, Carried, Chunk, ChunkRange, Column, Error, Result, SAMPLE_ROWS, Scan, SemanticType, Source, Table,
+    ValueForm,
 };
 use veilflow_udfs::{ColumnSpec, Kind};
 
@@ -24,6 +25,21 @@ pub enum TypeCheckDepth {
 
 const QUICK_BATCHES: usize = 8;
 
+/// Whether the source has the column's values, and allows them to be read.
+pub fn is_readable(column: &Column) -> bool {
+    !column.absent && column.unreadable_reason.is_none()
+}
+
+pub fn readable_columns(table: &Table) -> Vec<usize> {
+    (0..table.columns.len()).filter(|&column| is_readable(&table.columns[column])).collect()
+}
+
+/// A scan that decodes the values of `columns`, instead of passing them verbatim.
+pub fn decoded_scan(source: &dyn Source, table: impl Into<Arc<Table>>, columns: &[usize]) -> Scan {
+    let carried = columns.iter().map(|&column| Carried { column, form: ValueForm::Neutral });
+    Scan::new(source, table.into(), carried.collect())
+}
+
 /// Reads `columns` of the table, widening each until all its values fit.
 pub async fn widen(
     source: &dyn Source,
@@ -39,11 +55,10 @@ pub async fn widen(
     };
     columns.retain(|&column| source.may_have_type_mismatch(&table.columns[column].ty));
     while !columns.is_empty() {
-        let carried: Vec<Carried> =
-            columns.drain(..).map(|column| Carried { column, form: ValueForm::Neutral }).collect();
+        let checked = std::mem::take(&mut columns);
         for (index, chunk) in chunks.iter().enumerate() {
             loop {
-                let scan = Scan::new(source, Arc::new(table.clone()), carried.clone());
+                let scan = decoded_scan(source, table.clone(), &checked);
                 let read =
                     async { source.read(&scan, chunk).await?.take(batches).try_for_each(|_| async { Ok(()) }).await };
                 let Err(error) = read.await else { break };
@@ -76,14 +91,8 @@ const MAX_FULL_READ_ROWS: u64 = 100_000;
 impl Sample {
     /// Samples `columns`, except those that discovery classifies by their type alone.
     pub async fn read(source: &dyn Source, table: &Table, columns: &[usize]) -> Result<Self> {
-        Self::read_chunks(
-            source,
-            table,
-            columns,
-            &[Chunk { part: ChunkRange::Sample, estimated_rows: 0 }],
-            SAMPLE_BYTES,
-        )
-        .await
+        let sample = Chunk { part: ChunkRange::Sample, estimated_rows: 0 };
+        Self::read_chunks(source, table, columns, &[sample], SAMPLE_BYTES).await
     }
 
     /// Reads a small table in full. Returns `None` if the table is large, or this sample is already complete.
@@ -155,9 +164,8 @@ async fn read_rows(
     chunks: &[Chunk],
     max_bytes: usize,
 ) -> Result<(RecordBatch, bool)> {
-    let carried: Vec<Carried> = columns.iter().map(|&column| Carried { column, form: ValueForm::Neutral }).collect();
     loop {
-        let scan = Scan::new(source, Arc::new(table.clone()), carried.clone()).plain(|_| true);
+        let scan = decoded_scan(source, table.clone(), columns).plain(|_| true);
         let mut batches = Vec::new();
         let mut bytes = 0;
         let read = async {
@@ -197,22 +205,14 @@ pub fn widen_for_error(error: Error, table: &mut Table) -> Result<usize> {
 
 impl ChunkedTable {
     /// Opens all readable columns, as plain arrays rather than dictionaries, with types that are wide enough.
-    pub async fn open(
-        source: &Arc<dyn Source>,
-        table: &Table,
-        depth: TypeCheckDepth,
-        budget: Budget,
-    ) -> Result<Self, Error> {
+    pub async fn open(source: &Arc<dyn Source>, table: &Table, depth: TypeCheckDepth, budget: Budget) -> Result<Self> {
         table.unreadable_reason.clone().map_or(Ok(()), Err)?;
-        let is_readable =
-            |&column: &usize| !table.columns[column].absent && table.columns[column].unreadable_reason.is_none();
-        let columns: Vec<_> = (0..table.columns.len()).filter(is_readable).collect();
+        let columns = readable_columns(table);
         let mut table = table.clone();
         source.inspect(&mut table, &columns).await?;
         let chunks = source.chunks(&table).await?;
         widen(&**source, &mut table, columns.clone(), &chunks, depth).await?;
-        let carried = columns.into_iter().map(|column| Carried { column, form: ValueForm::Neutral }).collect();
-        let full_scan = Scan::new(&**source, table.into(), carried).plain(|_| true);
+        let full_scan = decoded_scan(&**source, table, &columns).plain(|_| true);
         Ok(Self::new(source.clone(), full_scan, chunks, budget))
     }
 }

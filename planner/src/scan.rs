@@ -155,36 +155,23 @@ impl ChunkReader {
         let rows = rows.or_else(|| whole.rows.clone());
         let row_filter = rows.clone().filter(|_| !matches!(chunk.part, ChunkRange::Ids { .. }));
         let scan = Scan {
-            columns: read.iter().map(|&column| whole.columns[column]).collect(),
-            schema: Arc::new(whole.schema.project(&read).map_err(Error::internal)?),
             with_ids: rows.is_some()
                 || !table.nulled.is_empty()
                 || table.extras.iter().any(|extra| matches!(extra, ExtraColumn::RowId)),
             rows,
-            ..whole.clone()
+            ..whole.projected(&read)?
         };
         let batches = match chunk.part {
             ChunkRange::Ids { count: 0, .. } => stream::empty().boxed(),
             _ => table.source.read(&scan, chunk).await?,
         };
-        let next_positions = table.extras.iter().map(|extra| {
-            if let ExtraColumn::ShufflePosition { starts, .. } = extra {
-                starts.get(index).copied().unwrap_or(0)
-            } else {
-                0
-            }
+        let first_positions = table.extras.iter().map(|extra| match extra {
+            ExtraColumn::ShufflePosition { starts, .. } => starts.get(index).copied().unwrap_or(0),
+            ExtraColumn::RowId => 0,
         });
         let schema = Arc::new(table.schema().project(&projection).map_err(Error::internal)?);
-        Ok(Self {
-            next_positions: next_positions.collect(),
-            table,
-            batches,
-            schema,
-            projection,
-            read,
-            row_filter,
-            permit: None,
-        })
+        let next_positions = first_positions.collect();
+        Ok(Self { table, batches, schema, projection, read, row_filter, next_positions, permit: None })
     }
 
     async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {

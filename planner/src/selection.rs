@@ -42,11 +42,9 @@ impl Selection {
             for name in names.collect::<BTreeSet<_>>() {
                 selection.by_lowercase_name.entry(name).or_default().push(child);
             }
-            table
-                .inherits
-                .iter()
-                .filter_map(|parent| selection.indexes.get(parent))
-                .for_each(|&parent| selection.child_tables[parent].push(child));
+            for &parent in table.inherits.iter().filter_map(|parent| selection.indexes.get(parent)) {
+                selection.child_tables[parent].push(child);
+            }
         }
         selection
     }
@@ -62,19 +60,17 @@ impl Selection {
         let skipped: Vec<usize> = access.skip.iter().flat_map(|name| selection.tables_named(name, findings)).collect();
         skipped.into_iter().for_each(|table| selection.in_flow[table] = false);
         for name in &access.exclude {
-            let named = name.columns(&selection, findings);
-            let covered: Vec<ColumnId> = named.iter().flat_map(|&id| selection.inherited(id)).collect();
-            selection.excluded.extend(named.into_iter().chain(covered));
+            for id in name.columns(&selection, findings) {
+                selection.excluded.extend(selection.with_inherited(id));
+            }
         }
         for (name, listed) in &access.columns {
             for table in name.tables(&selection, findings) {
                 let kept: Vec<usize> =
                     listed.iter().filter_map(|column| selection.column_named(table, column, findings)).collect();
-                let others = (0..catalog.tables[table].columns.len()).filter(|column| !kept.contains(column));
-                let covered: Vec<ColumnId> = others
-                    .flat_map(|column| [selection.inherited((table, column)), vec![(table, column)]].concat())
-                    .collect();
-                selection.excluded.extend(covered);
+                for column in (0..catalog.tables[table].columns.len()).filter(|column| !kept.contains(column)) {
+                    selection.excluded.extend(selection.with_inherited((table, column)));
+                }
             }
         }
         let drops_excluded =
@@ -123,6 +119,11 @@ impl Selection {
             .into_iter()
             .filter_map(|child| Some((child, self.catalog.tables[child].column_index(name)?)))
             .collect()
+    }
+
+    /// The [inherited](Self::inherited) columns, and then the column itself.
+    pub fn with_inherited(&self, id: ColumnId) -> Vec<ColumnId> {
+        [self.inherited(id), vec![id]].concat()
     }
 
     pub fn tables(&self) -> impl Iterator<Item = usize> {

@@ -200,18 +200,13 @@ impl BoundedUdf {
     }
 
     fn check_budget(&self, bytes: usize) -> Result<()> {
-        let message = || {
-            format!(
-                "`{}` gives {} of text at once, which is too much for the memory budget",
-                self.name(),
-                format_bytes(bytes as u64)
-            )
-        };
         if bytes <= self.max_bytes {
-            Ok(())
-        } else {
-            Err(to_datafusion(Error::new(message(), "make shorter values, or raise `--memory`")))
+            return Ok(());
         }
+        let size = format_bytes(bytes as u64);
+        let message =
+            format!("`{}` gives {size} of text at once, which is too much for the memory budget", self.name());
+        Err(to_datafusion(Error::new(message, "make shorter values, or raise `--memory`")))
     }
 }
 

@@ -70,8 +70,8 @@ impl Subset {
     /// For each table, whether it can have selected rows, and whether it can have any rows.
     fn reach(&self) -> Vec<(bool, bool)> {
         let has_start = self.has_start();
-        let mut reach: Vec<(bool, bool)> = self.tables.iter().map(|_| (false, false)).collect();
-        let mut edges_at: Vec<Vec<&Edge>> = self.tables.iter().map(|_| Vec::new()).collect();
+        let mut reach: Vec<(bool, bool)> = vec![(false, false); self.tables.len()];
+        let mut edges_at: Vec<Vec<&Edge>> = vec![Vec::new(); self.tables.len()];
         self.edges
             .iter()
             .for_each(|edge| edge.parent.into_iter().chain([edge.child]).for_each(|table| edges_at[table].push(edge)));
@@ -124,15 +124,11 @@ impl SubsetBuilder<'_> {
         let plan_indexes: HashMap<usize, usize> = self.tables.keys().copied().zip(0..).collect();
         let mut subset =
             Subset { tables: self.tables.iter().map(|_| TableSubset::default()).collect(), edges: Vec::new() };
-        for name in &access.empty {
-            self.matching_tables(name)
-                .into_iter()
-                .for_each(|table| subset.tables[plan_indexes[&table]].is_emptied = true);
+        for table in access.empty.iter().flat_map(|name| self.matching_tables(name)) {
+            subset.tables[plan_indexes[&table]].is_emptied = true;
         }
-        for name in &access.reference {
-            self.matching_tables(name)
-                .into_iter()
-                .for_each(|table| subset.tables[plan_indexes[&table]].is_reference = true);
+        for table in access.reference.iter().flat_map(|name| self.matching_tables(name)) {
+            subset.tables[plan_indexes[&table]].is_reference = true;
         }
         for (name, condition) in &access.filter {
             for (table, sql) in self.conditions(name, condition).await {
@@ -235,13 +231,8 @@ impl SubsetBuilder<'_> {
                 }),
                 None => None,
             };
-            Some((
-                table,
-                SubsetStart {
-                    condition,
-                    sampling: Sampling { percent: *percent, seed: seed.clone(), every: *every, group, limit: *limit },
-                },
-            ))
+            let sampling = Sampling { percent: *percent, seed: seed.clone(), every: *every, group, limit: *limit };
+            Some((table, SubsetStart { condition, sampling }))
         };
         tables.into_iter().filter_map(start).collect()
     }

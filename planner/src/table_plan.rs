@@ -44,6 +44,11 @@ impl TablePlan {
         &self.chunked.chunks
     }
 
+    /// The rule steps of all columns.
+    pub fn steps(&self) -> impl Iterator<Item = &RuleStep> {
+        self.treatments.iter().flat_map(Treatment::steps)
+    }
+
     pub fn estimated_rows(&self) -> u64 {
         let sum_of_chunks = || self.chunks().iter().map(|chunk| chunk.estimated_rows).sum();
         self.chunked.base_scan.rows.as_ref().map_or_else(sum_of_chunks, |rows| rows.len())
@@ -103,28 +108,17 @@ impl TablePlan {
         match &step.action {
             ColumnAction::Keep => self.column(column),
             ColumnAction::Mask(mask, _) if step.rule.reads_masked_columns() => {
-                let pair = |other: usize| {
-                    [
-                        self.column(other),
-                        if self.feeds_text_rule(other) {
-                            self.output(other).unalias()
-                        } else {
-                            lit(ScalarValue::Utf8(None))
-                        },
-                    ]
+                let masked = |other: usize| match self.feeds_text_rule(other) {
+                    true => self.output(other).unalias(),
+                    false => lit(ScalarValue::Utf8(None)),
                 };
-                call(mask, self.quotable_columns().flat_map(pair).collect())
+                call(mask, self.quotable_columns().flat_map(|other| [self.column(other), masked(other)]).collect())
             }
             ColumnAction::Mask(mask, inputs) => call(mask, inputs.iter().map(|&input| self.column(input)).collect()),
             ColumnAction::Shuffle(mask) => {
                 let within = step.rule.row_columns().filter_map(|(_, name)| find_column(&self.table, name));
-                call(
-                    mask,
-                    [ident(ExtraColumn::position_column_name(column))]
-                        .into_iter()
-                        .chain(within.map(|other| self.column(other)))
-                        .collect(),
-                )
+                let position = ident(ExtraColumn::position_column_name(column));
+                call(mask, [position].into_iter().chain(within.map(|other| self.column(other))).collect())
             }
             ColumnAction::Sql(sql) => sql.expr.clone(),
         }
@@ -202,6 +196,11 @@ impl TablePlan {
         plan.project(outputs)?.build()
     }
 
+    /// Like [`Self::select`], but names each output after its position, so that outputs may be repeated.
+    fn select_numbered(&self, outputs: impl Iterator<Item = Expr>) -> Result<LogicalPlan> {
+        self.select(outputs.enumerate().map(|(position, output)| output.alias(position.to_string())).collect())
+    }
+
     /// The columns that are sent to the target, as indexes into the source's table.
     pub fn carried(&self) -> impl Iterator<Item = usize> {
         (0..self.treatments.len()).filter(|&column| self.treatments[column].is_carried())
@@ -216,8 +215,8 @@ impl TablePlan {
     /// A hash that is equal for two plans whose chunks hold the same rows of an unchanged table. `None` if a chunk's
     /// masked values also depend on other rows.
     pub fn layout_hash(&self) -> Option<String> {
-        let mut steps = self.treatments.iter().flat_map(Treatment::steps);
-        if steps.any(|step| matches!(step.action, ColumnAction::Shuffle(_)) || step.rule.text("from").is_some()) {
+        if self.steps().any(|step| matches!(step.action, ColumnAction::Shuffle(_)) || step.rule.text("from").is_some())
+        {
             return None;
         }
         let chunked = &self.chunked;
@@ -240,24 +239,12 @@ impl TablePlan {
 
     /// A plan for the masked values of `columns`, which may contain duplicates.
     pub fn masked_columns(&self, columns: &[usize]) -> Result<LogicalPlan> {
-        self.select(
-            columns
-                .iter()
-                .zip(0..)
-                .map(|(&column, position)| self.output(column).unalias().alias(format!("{position}")))
-                .collect(),
-        )
+        self.select_numbered(columns.iter().map(|&column| self.output(column).unalias()))
     }
 
     /// A plan for the unmasked values of `columns`, which may contain duplicates.
     pub fn real_columns(&self, columns: &[usize]) -> Result<LogicalPlan> {
-        self.select(
-            columns
-                .iter()
-                .zip(0..)
-                .map(|(&column, position)| self.column(column).alias(format!("{position}")))
-                .collect(),
-        )
+        self.select_numbered(columns.iter().map(|&column| self.column(column)))
     }
 
     /// A plan with two outputs for each of `columns`: the source value and the masked value.
@@ -273,7 +260,7 @@ impl TablePlan {
 
     /// The complete plan, including the write. `table` is the table's index in the run.
     pub fn logical_plan(&self, table: usize, destination: String) -> Result<LogicalPlan> {
-        let node = WriteNode::new(self.masked_rows()?, table, destination, self.chunks().len());
+        let node = WriteNode { input: self.masked_rows()?, table, destination, chunks: self.chunks().len() };
         Ok(LogicalPlan::Extension(Extension { node: Arc::new(node) }))
     }
 }

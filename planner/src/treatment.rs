@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use veilflow_connectors::{Diagnostic, Grammar, Table, TargetCapabilities, Type};
+use veilflow_connectors::{Grammar, Table, TargetCapabilities, Type};
 use veilflow_udfs::{ColumnSpec, Key, Kind, Mask, PolicyTrait, Rule};
 
 use crate::constraints::{ColumnConstraints, Violation, is_masked_as_text, masked_slot, slot_for};
@@ -91,6 +91,14 @@ impl Treatment {
         matches!(self, Self::Excluded | Self::Omitted)
     }
 
+    pub fn is_masked(&self) -> bool {
+        !self.steps().is_empty()
+    }
+
+    pub fn is_shuffled(&self) -> bool {
+        self.steps().iter().any(|step| matches!(step.action, ColumnAction::Shuffle(_)))
+    }
+
     /// Empty unless the column is masked.
     pub fn steps(&self) -> &[RuleStep] {
         if let Self::Masked { steps, .. } = self { steps } else { &[] }
@@ -143,6 +151,11 @@ impl<'a> ColumnPlanner<'a> {
         })
     }
 
+    /// The rules of a column that is [masked](Self::masking). Empty for any other column.
+    pub fn rules(&self, id: ColumnId) -> &'a [PlacedRule] {
+        self.masking(id).map_or(&[], |column_rules| &column_rules.rules)
+    }
+
     pub fn constraints(&self, id: ColumnId) -> ColumnConstraints {
         ColumnConstraints::of(&self.selection.catalog.tables[id.0], id.1, self.linked.contains(&id))
     }
@@ -176,7 +189,7 @@ impl<'a> ColumnPlanner<'a> {
     pub fn inputs(&self, id: ColumnId) -> Vec<usize> {
         let table = &self.selection.catalog.tables[id.0];
         let mut inputs = Vec::new();
-        for placed in self.masking(id).iter().flat_map(|column_rules| &column_rules.rules) {
+        for placed in self.rules(id) {
             let texts = placed.when.iter().map(|when| when.value.as_str()).chain(placed.rule.text("expression"));
             for parsed in texts.filter_map(|text| sql_text::parse(text, table, Grammar::DataFusion).ok()) {
                 inputs.extend(parsed.columns.into_iter().chain([id.1]));
@@ -227,12 +240,12 @@ impl<'a> ColumnPlanner<'a> {
         placed: &PlacedRule,
         findings: &mut Findings,
     ) -> Option<RuleStep> {
+        let column = &table.columns[id.1];
         let when = placed.when.as_ref().map(|when| {
             self.compiler
-                .condition(&when.value, table, &table.columns[id.1])
+                .condition(&when.value, table, column)
                 .map_err(|diagnostic| findings.add(when.place, diagnostic))
         });
-        let column = &table.columns[id.1];
         let rule = self.with_shared_lookup_row(id, &placed.rule);
         let column_spec = if is_masked_as_text(&rule, column) && column_spec.kind != Kind::Text {
             &slot_for(&rule, column)
@@ -294,12 +307,8 @@ impl<'a> ColumnPlanner<'a> {
         let columns = &self.selection.catalog.tables[id.0].columns;
         let mut rule = rule.clone();
         let Some(from) = rule.text("from").filter(|_| rule.text("by").is_none()) else { return rule };
-        let has_same_from = |&column: &usize| {
-            self.masking((id.0, column))
-                .iter()
-                .flat_map(|column_rules| &column_rules.rules)
-                .any(|placed| placed.rule.text("from") == Some(from))
-        };
+        let has_same_from =
+            |&column: &usize| self.rules((id.0, column)).iter().any(|placed| placed.rule.text("from") == Some(from));
         if let [first, _, ..] = (0..columns.len()).filter(has_same_from).collect::<Vec<_>>()[..] {
             let _ = rule.set("by", columns[first].name.as_str().into());
         }
@@ -325,13 +334,8 @@ impl<'a> ColumnPlanner<'a> {
             let place = if is_list { column_rules.rules[0].place } else { placed.place };
             match constraints.violation(&label, &step.rule, &what, is_one_to_one, column_spec.kind) {
                 Some(Violation::Collisions(diagnostic)) if accepts_collisions && !self.target.is_database => {
-                    findings.add(
-                        place,
-                        Diagnostic::warning(
-                            diagnostic.message,
-                            "this target does not check keys, so a collision shows only when it is loaded",
-                        ),
-                    );
+                    let help = "this target does not check keys, so a collision shows only when it is loaded";
+                    findings.warning(place, diagnostic.message, help);
                 }
                 Some(Violation::Collisions(_)) if accepts_collisions => {}
                 Some(Violation::Refusal(diagnostic) | Violation::Collisions(diagnostic)) => {

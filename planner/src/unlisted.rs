@@ -160,18 +160,13 @@ impl Reporter<'_> {
         prepared: &PreparedTable,
         is_wanted: impl Fn(&Mask) -> bool,
     ) {
-        let has_single_json_rule = |(column, treatment): (usize, &'_ Treatment)| {
+        let has_single_json_rule = |&column: &usize| {
+            let treatment = &prepared.treatments[column];
             treatment.steps().len() == 1
                 && document_masks(treatment).any(|(mask, _)| is_wanted(mask))
                 && !prepared.table.columns[column].absent
         };
-        let columns: Vec<usize> = prepared
-            .treatments
-            .iter()
-            .enumerate()
-            .filter(|&pair| has_single_json_rule(pair))
-            .map(|(column, _)| column)
-            .collect();
+        let columns: Vec<usize> = (0..prepared.treatments.len()).filter(has_single_json_rule).collect();
         if columns.is_empty() {
             return;
         }
@@ -195,7 +190,7 @@ impl Reporter<'_> {
     }
 
     fn report_paths(&mut self, id: ColumnId, table: &Table, paths: &[UnlistedPath]) {
-        let place = self.column_planner.masking(id).map(|column_rules| column_rules.rules[0].place);
+        let place = self.column_planner.rules(id).first().map(|placed| placed.place);
         for unlisted in paths {
             let (option, path, rule) = entry_for(unlisted, &table.columns[id.1], self.column_planner.key);
             let message = format!("{}: {}", table.label(id.1), MaskError::Unlisted(vec![unlisted.clone()]));

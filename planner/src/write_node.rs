@@ -10,17 +10,11 @@ use datafusion_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
 /// Writes each input partition independently, and outputs one row for each, with the targets' receipts as JSON.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
 pub struct WriteNode {
-    input: LogicalPlan,
+    pub(crate) input: LogicalPlan,
     /// The table's index in the run.
     pub table: usize,
-    destination: String,
-    chunks: usize,
-}
-
-impl WriteNode {
-    pub(crate) fn new(input: LogicalPlan, table: usize, destination: String, chunks: usize) -> Self {
-        Self { input, table, destination, chunks }
-    }
+    pub(crate) destination: String,
+    pub(crate) chunks: usize,
 }
 
 static RECEIPTS: LazyLock<DFSchemaRef> = LazyLock::new(|| {

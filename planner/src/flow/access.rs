@@ -107,19 +107,17 @@ impl Access {
             access.filter.extend(node.text("a filter", findings).map(|condition| (tables, condition)));
         }
         for (tables, node) in by_table(&fields, "columns", findings) {
-            access
-                .columns
-                .push((tables, node.items().iter().filter_map(|item| item.text("a column", findings)).collect()));
+            let columns = node.items().iter().filter_map(|item| item.text("a column", findings));
+            access.columns.push((tables, columns.collect()));
         }
-        access.start = by_table(&fields, "start", findings)
-            .into_iter()
-            .map(|(tables, node)| read_start(tables, node, findings))
-            .collect();
+        for (tables, node) in by_table(&fields, "start", findings) {
+            access.start.push(read_start(tables, node, findings));
+        }
         // Otherwise, commenting out the entries of `start` would silently copy every row.
         if let Some(place) = fields.place_of("start").filter(|_| access.start.is_empty()) {
             findings.error(place, "`start` names no table", "name one, or remove `start` to copy every row");
         }
-        let items = fields.get("relationships").map(Node::items).unwrap_or_default();
+        let items = fields.items("relationships");
         access.relationships = items.iter().filter_map(|node| read_relationship(node, findings)).collect();
         access
     }
@@ -133,7 +131,7 @@ fn every_table_or_none(flag: &Node, findings: &mut Findings) -> Option<Name> {
 }
 
 fn by_table<'a>(fields: &Fields<'a>, key: &str, findings: &mut Findings) -> Vec<(Name, &'a Node)> {
-    let entries = fields.get(key).map(|node| node.entries(&format!("`{key}`"), findings)).unwrap_or_default();
+    let entries = fields.entries(key, findings);
     entries.iter().filter_map(|(name, node)| Some((Name::of_table(name, findings)?, node))).collect()
 }
 
@@ -143,13 +141,8 @@ fn read_start(tables: Name, node: &Node, findings: &mut Findings) -> StartSpec {
         _ => node.fields("a start", &["where", "percent", "limit", "every", "group", "seed"], findings),
     };
     let percent = fields.get("percent").and_then(|node| {
-        let percent = node
-            .text("`percent`", findings)?
-            .value
-            .trim_end_matches('%')
-            .parse()
-            .ok()
-            .filter(|n| (0.0..=100.0).contains(n));
+        let text = node.text("`percent`", findings)?.value;
+        let percent = text.trim_end_matches('%').parse().ok().filter(|n| (0.0..=100.0).contains(n));
         if percent.is_none() {
             findings.error(node.place, "`percent` must be a number from 0 to 100", "write a number such as 10 or 0.5");
         }
@@ -191,15 +184,13 @@ fn read_relationship(node: &Node, findings: &mut Findings) -> Option<Relationshi
             "write {child: orders.customer_id, parent: customer.id}",
         );
     }
-    let mut choice =
-        |key: &str, words| fields.get(key).and_then(|node| node.choice(&format!("`{key}`"), words, findings));
-    let children = choice("children", &["selected", "always", "never"]).map(|word| match word {
+    let children = fields.choice("children", &["selected", "always", "never"], findings).map(|word| match word {
         "always" => Children::Always,
         "never" => Children::Never,
         _ => Children::Selected,
     });
-    let sets_null = choice("parents", &["required", "set_null"]).map(|word| word == "set_null");
-    let removes_orphans = choice("orphans", &["keep", "remove"]).map(|word| word == "remove");
+    let sets_null = fields.choice("parents", &["required", "set_null"], findings).map(|word| word == "set_null");
+    let removes_orphans = fields.choice("orphans", &["keep", "remove"], findings).map(|word| word == "remove");
     let when = fields.text("when", findings);
     let limit = fields.count("limit", 0, findings);
     let [child, parent] =

@@ -123,34 +123,25 @@ impl TargetSpec {
             "after",
         ];
         let (endpoint, fields) = endpoint(node, "`target`", &KEYS, Side::Target, environment, findings);
-        let mode = fields.get("mode").and_then(|node| node.choice("`mode`", &Mode::NAMES, findings));
+        let mode = fields.choice("mode", &Mode::NAMES, findings);
         let texts = |key: &str, findings: &mut Findings| -> Vec<Placed<String>> {
-            let items = fields.get(key).map_or(&[][..], Node::items);
-            items.iter().filter_map(|item| item.text(&format!("each item of `{key}`"), findings)).collect()
+            fields.items(key).iter().filter_map(|item| item.text(&format!("each item of `{key}`"), findings)).collect()
         };
         let options = LoadOptions {
             mode: Mode::ALL.into_iter().find(|known_mode| Some(known_mode.name()) == mode).unwrap_or_default(),
             schema: fields.text("schema", findings).map(|schema| schema.value),
-            create_schema: fields
-                .get("create_schema")
-                .and_then(|node| node.choice("`create_schema`", &["true", "false"], findings))
-                == Some("true"),
-            lock_timeout: fields
-                .text("lock_timeout", findings)
-                .and_then(|text| duration("lock_timeout", &text, findings)),
+            create_schema: fields.choice("create_schema", &["true", "false"], findings) == Some("true"),
+            lock_timeout: duration(&fields, "lock_timeout", findings),
             after: texts("after", findings).into_iter().filter_map(|text| after_statement(text, findings)).collect(),
             compression: None,
         };
-        let entries = |key: &str, findings: &mut Findings| {
-            fields.get(key).map_or(&[][..], |node| node.entries(&format!("`{key}`"), findings))
-        };
-        let map = entries("map", findings).iter().filter_map(|(from, to)| {
+        let map = fields.entries("map", findings).iter().filter_map(|(from, to)| {
             Name::of_table(from, findings)
                 .zip(to.text("a table's new name", findings).and_then(|to| new_name(&to, findings)))
         });
         let map = map.collect();
         let mut column_map = Vec::new();
-        for (from, to) in entries("column_map", findings) {
+        for (from, to) in fields.entries("column_map", findings) {
             let pairs: Vec<(Placed<String>, &Node)> = match &to.value {
                 Value::Map(columns) => columns
                     .iter()
@@ -182,12 +173,13 @@ impl TargetSpec {
     }
 }
 
-pub fn duration(key: &str, Placed { value, place }: &Placed<String>, findings: &mut Findings) -> Option<Duration> {
+pub fn duration(fields: &Fields, key: &str, findings: &mut Findings) -> Option<Duration> {
+    let Placed { value, place } = fields.text(key, findings)?;
     let seconds =
-        parse_quantity(value, &[("", 1.0), ("ms", 0.001), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)]);
+        parse_quantity(&value, &[("", 1.0), ("ms", 0.001), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)]);
     if seconds.is_none() {
         findings.error(
-            *place,
+            place,
             format!("`{key}` must be a length of time"),
             "write a duration such as 500ms, 30s or 5min",
         );

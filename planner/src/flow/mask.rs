@@ -66,8 +66,7 @@ impl PartialEq for PlacedRule {
 impl Masking {
     /// `None` for a plain copy.
     pub fn read(flow: &Fields, shared: &Formats, findings: &mut Findings) -> Option<Self> {
-        let word =
-            flow.get("unlisted").and_then(|node| node.choice("`unlisted`", &["check", "fail", "keep"], findings));
+        let word = flow.choice("unlisted", &["check", "fail", "keep"], findings);
         let unlisted = match word {
             Some("keep") => Unlisted::Keep,
             Some("fail") => Unlisted::Fail,
@@ -78,8 +77,7 @@ impl Masking {
         let reader = RuleReader { formats, unlisted: word.filter(|word| *word != "check") };
         // An empty `mask:` still enables masking. Otherwise, commenting out its lines would make an unmasked copy.
         let place = flow.place_of("mask").or(flow.place_of("unlisted").filter(|_| unlisted != Unlisted::Keep))?;
-        let entries = flow.get("mask").map(|node| node.entries("`mask`", findings)).unwrap_or_default();
-        let lines = entries.iter().filter_map(|(key, node)| {
+        let lines = flow.entries("mask", findings).iter().filter_map(|(key, node)| {
             let rules = reader.rules(node, findings).unwrap_or_default();
             let nested = Name::with_paths(key);
             let column_name =
@@ -92,15 +90,13 @@ impl Masking {
 
 /// Reads the format definitions by name. An invalid definition is reported, and stored as `None`.
 fn formats(flow: &Fields, findings: &mut Findings) -> HashMap<String, Option<Json>> {
-    let entries = flow.get("formats").map(|node| node.entries("`formats`", findings)).unwrap_or_default();
+    let entries = flow.entries("formats", findings);
     let validate = |(name, node): &(Placed<String>, Node)| {
         let refuse = |refusal: RuleError| {
             findings.error(node.place, format!("the format `{}`: {}", name.value, refusal.message), refusal.help)
         };
-        (
-            name.value.clone(),
-            node.json().and_then(|definition| check_format(&definition).map_err(refuse).ok().map(|()| definition)),
-        )
+        let definition = node.json().and_then(|json| check_format(&json).map_err(refuse).ok().map(|()| json));
+        (name.value.clone(), definition)
     };
     entries.iter().map(validate).collect()
 }

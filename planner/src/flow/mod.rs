@@ -118,17 +118,15 @@ impl Flow {
             findings.error(root.place, "the flow has no `source`", help);
         }
         self.missing_target = target.is_none().then_some(root.place);
-        self.name = fields.get("name").and_then(|node| node.text("`name`", findings)).map(|name| name.value);
+        self.name = fields.text("name", findings).map(|name| name.value);
         self.source = source.and_then(|node| SourceSpec::read(node, environment, findings));
         if let Some(node) = target.filter(|node| node.items().is_empty()) {
             findings.error(node.place, "the list of targets is empty", "name a URL or a path");
         }
-        let targets = target.map_or(&[][..], Node::items).iter();
+        let targets = fields.items("target").iter();
         self.targets = targets.filter_map(|node| TargetSpec::read(node, environment, findings)).collect();
         self.access = fields.get("access").map(|node| Access::read(node, findings)).unwrap_or_default();
-        self.deletes_after_archive =
-            fields.get("after_archive").and_then(|node| node.choice("`after_archive`", &["keep", "delete"], findings))
-                == Some("delete");
+        self.deletes_after_archive = fields.choice("after_archive", &["keep", "delete"], findings) == Some("delete");
         self.replication = fields.get("replicate").map(|node| Replication::read(node, findings));
         self.masking = Masking::read(&fields, formats, findings);
     }

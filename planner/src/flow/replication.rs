@@ -27,15 +27,13 @@ pub struct Replication {
 impl Replication {
     pub(crate) fn read(node: &Node, findings: &mut Findings) -> Self {
         let fields = node.fields("`replicate`", &["on_schema_change", "on_error", "interval"], findings);
-        let mut choice =
-            |key: &str, words| fields.get(key).and_then(|node| node.choice(&format!("`{key}`"), words, findings));
-        let on_schema_change = match choice("on_schema_change", &["apply", "ignore", "suspend"]) {
+        let on_schema_change = match fields.choice("on_schema_change", &["apply", "ignore", "suspend"], findings) {
             Some("ignore") => OnSchemaChange::Ignore,
             Some("suspend") => OnSchemaChange::Suspend,
             _ => OnSchemaChange::Apply,
         };
-        let stops_on_error = choice("on_error", &["suspend", "stop"]) == Some("stop");
-        let interval = fields.text("interval", findings).and_then(|text| duration("interval", &text, findings));
+        let stops_on_error = fields.choice("on_error", &["suspend", "stop"], findings) == Some("stop");
+        let interval = duration(&fields, "interval", findings);
         Self { on_schema_change, stops_on_error, interval }
     }
 }

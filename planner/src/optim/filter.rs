@@ -55,16 +55,13 @@ pub fn parameter_to_sql(parameter: &Node, table: &str, findings: &mut Findings) 
 
 fn group_to_sql(node: &Node, table: &str, findings: &mut Findings) -> Option<String> {
     node.allow_only("condition clauses", findings);
-    let connector = match (node.word("condition").map(normalize).as_deref(), node.list("clauses")) {
+    let condition = node.word("condition");
+    let connector = match (condition.map(normalize).as_deref(), node.list("clauses")) {
         (Some("or"), [_, ..]) => " OR ",
         (Some("and"), [_, ..]) | (None | Some(""), [_]) => " AND ",
         (None | Some("" | "and" | "or"), []) => return Some("1 = 1".into()),
         _ => {
-            not_understood(
-                node.place,
-                format_args!("connector `{}`", node.word("condition").unwrap_or_default()),
-                findings,
-            );
+            not_understood(node.place, format_args!("connector `{}`", condition.unwrap_or_default()), findings);
             return None;
         }
     };

@@ -38,31 +38,21 @@ pub const OPTIM_FORMATS: [(&str, &str, &str); 15] = [
 
 pub fn rule(column: &Node, formats: &Formats, findings: &mut Findings) -> Option<Node> {
     column.allow_only("column_name_source column_name_target masking_properties", findings);
-    let properties = column.get("masking_properties");
-    properties.inspect(|properties| properties.allow_only("masking_definition_id magen_function", findings));
-    let Some(function) = properties.and_then(|properties| properties.get("magen_function")) else {
-        not_understood(
-            column.place,
-            format_args!(
-                "mask of {}, which has no `magen_function`,",
-                column.word("column_name_source").unwrap_or("a column")
-            ),
-            findings,
-        );
+    let properties = column.section("masking_properties", "masking_definition_id magen_function", findings);
+    let Some(function) = properties.and_then(|properties| properties.section("magen_function", "type", findings))
+    else {
+        let name = column.word("column_name_source").unwrap_or("a column");
+        not_understood(column.place, format_args!("mask of {name}, which has no `magen_function`,"), findings);
         return None;
     };
-    function.allow_only("type", findings);
     let format = function.required("name", findings)?;
     let processor = function.required("type", findings)?;
     let rule = import_rule(format, processor, formats).map_err(|what| not_understood(function.place, what, findings));
     let place = function.place;
     Some(match rule.ok()? {
-        Json::Object(entries) => map(
-            place,
-            entries
-                .iter()
-                .map(|(key, option_value)| entry(key, text(place, option_value.as_str().unwrap_or_default()))),
-        ),
+        Json::Object(options) => {
+            map(place, options.iter().map(|(key, value)| entry(key, text(place, value.as_str().unwrap_or_default()))))
+        }
         policy => text(place, policy.as_str()?),
     })
 }

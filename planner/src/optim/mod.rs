@@ -21,13 +21,8 @@ pub fn is_flow(root: &Node) -> bool {
 }
 
 pub fn translate(root: &Node, environment: &Environment, formats: &Formats, findings: &mut Findings) -> Option<Node> {
-    OptimTranslator::run(
-        root,
-        &|profile, findings| url_of(profile, environment, findings),
-        formats,
-        environment.optim_unlisted.as_deref(),
-        findings,
-    )
+    let url = |profile: &Node, findings: &mut Findings| url_of(profile, environment, findings);
+    OptimTranslator::run(root, &url, formats, environment.optim_unlisted.as_deref(), findings)
 }
 
 /// Finds the URL of a connection profile by its `name` or its `ref`.
@@ -96,6 +91,11 @@ fn has_op(node: &Node, op: &str) -> bool {
     node.word("op").is_some_and(|node_op| normalize(node_op) == normalize(op))
 }
 
+/// The `app_data` of all nodes of type `op`.
+fn app_data<'a>(nodes: &'a [Node], op: &str) -> impl Iterator<Item = &'a Node> {
+    nodes.iter().filter(move |node| has_op(node, op)).filter_map(|node| node.get("app_data"))
+}
+
 impl<'a> OptimTranslator<'a> {
     fn run(
         root: &'a Node,
@@ -124,16 +124,11 @@ impl<'a> OptimTranslator<'a> {
         }
         for node in nodes.iter().filter(|node| !has_op(node, "connection_profile")) {
             node.allow_only("op type inputs outputs runtime_ref app_data parameters", findings);
-            node.get("parameters").inspect(|parameters| parameters.allow_only("", findings));
+            node.section("parameters", "", findings);
         }
-        for policies in [root, pipeline]
-            .into_iter()
-            .flat_map(|part| [Some(part), part.get("app_data")])
-            .filter_map(|part| part?.get("mask_policies"))
-        {
-            if !policies.is_blank() {
-                not_understood(policies.place, "field `mask_policies`", findings);
-            }
+        let sections = [root, pipeline].into_iter().flat_map(|part| [Some(part), part.get("app_data")]);
+        for policies in sections.filter_map(|part| part?.get("mask_policies")).filter(|policies| !policies.is_blank()) {
+            not_understood(policies.place, "field `mask_policies`", findings);
         }
         let mut translator = Self { nodes, place, url, tables: Vec::new(), findings };
         translator.tables = translator.items("access_definition", "source_tables");
@@ -146,17 +141,16 @@ impl<'a> OptimTranslator<'a> {
         let source = translator.source();
         let target = if has_target { Some(entry("target", translator.targets(&renamed)?)) } else { None };
         let parts = [entry("source", source?), entry("access", access), entry("mask", map(place, mask))];
-        let inserts =
-            nodes.iter().filter(|node| has_op(node, "insert_definition")).filter_map(|node| node.get("app_data"));
-        let drops =
-            inserts.filter_map(|data| data.word("drop_rows_post_archive")).any(|flag| normalize(flag) == "true");
+        let mut drop_flags =
+            app_data(nodes, "insert_definition").filter_map(|data| data.word("drop_rows_post_archive"));
+        let drops = drop_flags.any(|flag| normalize(flag) == "true");
         let after = drops.then(|| entry("after_archive", text(place, "delete")));
         Some(map(place, name.into_iter().chain(parts).chain(unlisted).chain(target).chain(after)))
     }
 
     /// Collects the items of the list `key` from the `app_data` of all nodes of type `op`.
     fn items(&mut self, op: &str, key: &str) -> Vec<&'a Node> {
-        let data = self.nodes.iter().filter(|node| has_op(node, op)).filter_map(|node| node.get("app_data"));
+        let data = app_data(self.nodes, op);
         data.inspect(|data| data.allow_only(key, self.findings)).flat_map(|data| data.list(key)).collect()
     }
 

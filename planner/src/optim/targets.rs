@@ -3,7 +3,7 @@
 use veilflow_connectors::TableName;
 
 use super::tree::{Entries, entry, list, map, normalize, not_understood, text};
-use super::{OptimTranslator, has_op, table_name};
+use super::{OptimTranslator, app_data, table_name};
 use crate::document::Node;
 
 impl<'a> OptimTranslator<'a> {
@@ -11,9 +11,7 @@ impl<'a> OptimTranslator<'a> {
     pub(super) fn targets(&mut self, renamed: &Entries) -> Option<Node> {
         let mut targets = Vec::new();
         let mut mapped = Vec::new();
-        for data in
-            self.nodes.iter().filter(|node| has_op(node, "insert_definition")).filter_map(|node| node.get("app_data"))
-        {
+        for data in app_data(self.nodes, "insert_definition") {
             data.allow_only("table_map insert_parameters drop_rows_post_archive", self.findings);
             let profile = |item: &'a Node| item.get("target").and_then(|target| target.word("connection_profile"));
             let mut items: Vec<&Node> = data.list("table_map").iter().collect();
@@ -52,11 +50,9 @@ impl<'a> OptimTranslator<'a> {
             }
             for pair in item.list("column_map") {
                 let [from, to] = ["source_column", "target_column"].map(|key| pair.required(key, self.findings));
-                columns.extend(
-                    from.zip(to)
-                        .filter(|(from, to)| from != to)
-                        .map(|(from, to)| entry(table.label(from), text(pair.place, to))),
-                );
+                if let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to) {
+                    columns.push(entry(table.label(from), text(pair.place, to)));
+                }
             }
             mapped_here.push(table);
         }
@@ -75,12 +71,8 @@ impl<'a> OptimTranslator<'a> {
     }
 
     fn mode(&mut self, data: &Node) -> Option<(crate::finding::Placed<String>, Node)> {
-        let parameters = data
-            .get("insert_parameters")
-            .inspect(|parameters| parameters.allow_only("relational_integrity", self.findings))?;
-        let integrity = parameters
-            .get("relational_integrity")
-            .inspect(|integrity| integrity.allow_only("conflict_resolution", self.findings))?;
+        let parameters = data.section("insert_parameters", "relational_integrity", self.findings)?;
+        let integrity = parameters.section("relational_integrity", "conflict_resolution", self.findings)?;
         let node = integrity.get("conflict_resolution")?;
         let mode = match normalize(node.as_text().unwrap_or_default()).as_str() {
             "merge" | "upsert" => "merge",

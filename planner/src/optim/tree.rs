@@ -53,6 +53,11 @@ impl Node {
         })
     }
 
+    /// Returns the object under `key`, after checking its fields with [`Self::allow_only`].
+    pub(super) fn section(&self, key: &str, allowed: &str, findings: &mut Findings) -> Option<&Node> {
+        self.get(key).inspect(|section| section.allow_only(allowed, findings))
+    }
+
     /// Refuses each non-blank field that is not in `known`, because ignoring a mask or a filter would leak data.
     pub(super) fn allow_only(&self, allowed: &str, findings: &mut Findings) {
         const METADATA_KEYS: &str =

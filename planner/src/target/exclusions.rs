@@ -52,9 +52,7 @@ impl Exclusions {
             if !tables.is_empty() {
                 exclusions.tables.extend(tables);
             } else if !columns.is_empty() {
-                exclusions
-                    .columns
-                    .extend(columns.iter().flat_map(|&id| selection.inherited(id)).chain(columns.iter().copied()));
+                exclusions.columns.extend(columns.into_iter().flat_map(|id| selection.with_inherited(id)));
             } else if !named.is_empty() {
                 exclusions.definitions.extend(named);
             } else {

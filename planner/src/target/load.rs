@@ -50,7 +50,7 @@ impl LoadBuilder<'_> {
             let label = source.name.label(&column.name);
             column.absent = treatment.is_left_out();
             column.was_generated = column.generated_from.is_some();
-            column.is_masked |= !treatment.steps().is_empty();
+            column.is_masked |= treatment.is_masked();
             let rules = || treatment.steps().iter().map(|step| &step.rule);
             column.mask_version = rules().map(Rule::version).max().unwrap_or(0);
             column.is_masked_as_text = rules().any(|rule| is_masked_as_text(rule, column));

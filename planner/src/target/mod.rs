@@ -96,11 +96,11 @@ impl TargetPlanner<'_> {
         let treatments: BTreeMap<usize, Vec<Treatment>> = included
             .map(|(&index, prepared)| (index, self.treatments(index, prepared, &exclusions, capabilities)))
             .collect();
-        let parent = |(index, treatments)| {
-            (&self.prepared_tables[index].table.name, Parent { table: &self.prepared_tables[index].table, treatments })
-        };
-        let parents: HashMap<_, _> =
-            treatments.iter().map(|(index, table_treatments)| parent((index, &table_treatments[..]))).collect();
+        let mut parents = HashMap::new();
+        for (index, treatments) in &treatments {
+            let table = &self.prepared_tables[index].table;
+            parents.insert(&table.name, Parent { table, treatments });
+        }
         let mut loads = Vec::new();
         let mut routes = Vec::new();
         for (index, prepared) in self.prepared_tables {
@@ -133,23 +133,10 @@ impl TargetPlanner<'_> {
         if self.masks {
             scrub::warn_about_sensitive_values(&definitions, &loads, findings);
         }
-        partitions::assign(
-            &mut loads,
-            &treatments.keys().copied().collect::<Vec<_>>(),
-            spec,
-            self.selection,
-            capabilities,
-            findings,
-        );
-        rename::rename(
-            &mut loads,
-            treatments.keys().copied(),
-            spec,
-            self.selection,
-            capabilities,
-            self.replica.is_some_and(|replica| replica.keeps_names),
-            findings,
-        );
+        let indexes: Vec<usize> = treatments.keys().copied().collect();
+        let keeps_names = self.replica.is_some_and(|replica| replica.keeps_names);
+        partitions::assign(&mut loads, &indexes, spec, self.selection, capabilities, findings);
+        rename::rename(&mut loads, &indexes, spec, self.selection, capabilities, keeps_names, findings);
         if capabilities.is_database {
             portable::translate(&mut definitions, &mut loads, capabilities, findings);
         }

@@ -11,7 +11,7 @@ use veilflow_connectors::{
 };
 
 use super::rename::Namespace;
-use super::schema_objects::tables_by_id;
+use super::schema_objects::{tables_by_id, warn_about_masked_columns};
 use crate::Findings;
 use crate::checks::{elements, parse_condition};
 
@@ -30,15 +30,9 @@ pub fn translate(all: &mut Definitions, loads: &mut [Load], target: TargetCapabi
             .extend((!is_carried).then(|| (definition.clone(), "the target is a different database system".into())));
     }
     deduplicate_index_names(loads, target);
-    left_out_warnings(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
+    findings.add_all(None, left_out_warnings(&left_out));
     let left_out_ids: HashSet<&String> = left_out.iter().map(|(definition, _)| &definition.id).collect();
-    super::schema_objects::warn_about_masked_columns(
-        all,
-        loads,
-        |definition| !left_out_ids.contains(&definition.id),
-        target,
-        findings,
-    );
+    warn_about_masked_columns(all, loads, |definition| !left_out_ids.contains(&definition.id), target, findings);
     *all = all.iter().filter(|definition| definition.system == target.system).cloned().collect::<Vec<_>>().into();
 }
 

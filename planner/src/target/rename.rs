@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use veilflow_connectors::{Load, Table, TableName, TargetCapabilities};
+use veilflow_connectors::{Column, Load, Table, TableName, TargetCapabilities};
 
 use crate::Findings;
 use crate::flow::TargetSpec;
@@ -57,7 +57,7 @@ impl NewNames {
 /// `indexes` holds the catalog index of each load's table.
 pub fn rename(
     loads: &mut [Load],
-    indexes: impl Iterator<Item = usize>,
+    indexes: &[usize],
     spec: &TargetSpec,
     selection: &Selection,
     target: TargetCapabilities,
@@ -72,14 +72,14 @@ pub fn rename(
     }
     for (from, to) in &spec.column_map {
         let named = from.columns(selection, findings).into_iter();
-        let covered = named.flat_map(|id| selection.inherited(id).into_iter().chain([id]));
+        let covered = named.flat_map(|id| selection.with_inherited(id));
         columns.extend(covered.map(|id| ((id.0, selection.column(id).name.as_str()), to)));
     }
     let mut schemas = Namespace::new(target);
     let mut namespaces = HashMap::new();
     let mut owners = HashMap::new();
     let mut renames = HashMap::new();
-    for (Load { table, .. }, index) in loads.iter().zip(indexes) {
+    for (Load { table, .. }, &index) in loads.iter().zip(indexes) {
         let requested = tables.get(&index).copied().or(table.former_name.as_ref().filter(|_| keeps_former_names));
         let schema = requested
             .and_then(|requested_name| requested_name.schema.as_ref())
@@ -99,16 +99,10 @@ pub fn rename(
         let mut namespace = Namespace::new(target);
         let mut seen = HashSet::new();
         let mut renamed_columns = HashMap::new();
-        for (old, former) in table
-            .columns
-            .iter()
-            .map(|column| (&column.name, column.former_name.as_ref().filter(|_| keeps_former_names)))
-        {
-            let new_name = namespace.fit_and_warn(
-                columns.get(&(index, old.as_str())).copied().or(former).unwrap_or(old),
-                table.name.label(old),
-                findings,
-            );
+        for Column { name: old, former_name, .. } in &table.columns {
+            let former = former_name.as_ref().filter(|_| keeps_former_names);
+            let requested = columns.get(&(index, old.as_str())).copied().or(former).unwrap_or(old);
+            let new_name = namespace.fit_and_warn(requested, table.name.label(old), findings);
             if !seen.insert(new_name.clone()) {
                 findings.error(
                     place,

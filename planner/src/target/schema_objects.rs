@@ -13,6 +13,29 @@ pub fn tables_by_id(loads: &[Load]) -> HashMap<String, usize> {
     loads.iter().enumerate().filter_map(|(index, load)| Some((load.table.definition.clone()?, index))).collect()
 }
 
+/// The index of the load whose table the definition creates or belongs to.
+fn load_of(definition: &Definition, load_indexes: &HashMap<String, usize>) -> Option<usize> {
+    load_indexes.get(definition.owner.as_ref().unwrap_or(&definition.id)).copied()
+}
+
+/// The definitions that can make a column of a load count up, each with the index of that load.
+pub fn counters<'a>(all: &'a Definitions, load_indexes: &HashMap<String, usize>) -> Vec<(&'a Definition, usize)> {
+    let counters = all.iter().filter(|definition| {
+        matches!(definition.kind, DefinitionKind::Table | DefinitionKind::Default | DefinitionKind::Identity)
+    });
+    counters.filter_map(|counter| Some((counter, load_of(counter, load_indexes)?))).collect()
+}
+
+/// Whether `counter`, which is one of the [`counters`] of the column's table, gives the column its values.
+pub fn is_filled_by(column: &Column, counter: &Definition) -> bool {
+    let is_of_column = |need: &Dependency| need.column.as_deref() == Some(column.defined_name());
+    column.counts_up && (counter.kind == DefinitionKind::Table || counter.needs.iter().any(is_of_column))
+}
+
+pub fn sequences_of<'a>(all: &'a Definitions, counter: &Definition) -> impl Iterator<Item = &'a Definition> {
+    counter.needs.iter().filter_map(|need| all.find(&need.on)).filter(|needed| needed.kind == DefinitionKind::Sequence)
+}
+
 /// Returns the definitions to create. The loads must still have the source's names.
 pub fn select_definitions(
     source: &Definitions,
@@ -25,7 +48,7 @@ pub fn select_definitions(
 ) -> Definitions {
     let mut all = source.clone();
     let load_indexes = tables_by_id(loads);
-    let scrubbed = super::scrub::scrub(&mut all, loads, findings);
+    let scrubbed = super::scrub::scrub(&mut all, loads, &load_indexes, findings);
     record_sequence_positions(&all, loads, &load_indexes);
     let flattened = fit_to_loads(&mut all, loads, &load_indexes, target);
     let excluded_column = |all: &Definitions, loads: &[Load], definition: &Definition, need: &Dependency| {
@@ -60,10 +83,9 @@ pub fn select_definitions(
     left_out.extend(leave_out_standalone(&mut all, catalog, loads, target));
     handle_missing_dependencies(&mut all, loads, &load_indexes, &left_out, target, findings);
     for (definition, _) in left_out.iter().filter(|(definition, _)| excluded.contains(&definition.id)) {
-        load_indexes
-            .get(definition.owner.as_ref().unwrap_or(&definition.id))
-            .into_iter()
-            .for_each(|&load| remove_key(&mut loads[load], &definition.name));
+        if let Some(load) = load_of(definition, &load_indexes) {
+            remove_key(&mut loads[load].table, &definition.name);
+        }
     }
     // A replica excludes views and triggers by design, and so does not warn of what depends on them.
     let by_design = left_out.iter().filter(|(definition, _)| is_replica && excluded.contains(&definition.id));
@@ -83,7 +105,7 @@ pub fn select_definitions(
             || excluded.contains(&definition.id)
             || definition.owner.iter().any(|id| flattened.contains(id)))
     });
-    left_out_warnings(&left_out).into_iter().for_each(|warning| findings.add(None, warning));
+    findings.add_all(None, left_out_warnings(&left_out));
     all
 }
 
@@ -101,11 +123,7 @@ fn fit_to_loads(
     let others: HashSet<String> = tables.filter(|id| !load_indexes.contains_key(id)).collect();
     let mut flattened = HashSet::new();
     all.amend(|definition| {
-        let Some(load) =
-            load_indexes.get(definition.owner.as_ref().unwrap_or(&definition.id)).map(|&load| &loads[load])
-        else {
-            return;
-        };
+        let Some(load) = load_of(definition, load_indexes).map(|load| &loads[load]) else { return };
         definition.needs.retain(|need| need.for_column.iter().all(|name| load.table.defined_as(name).is_some()));
         if let Some(shape) = &mut definition.shape {
             shape.members.retain(|member| load.table.defined_as(&member.name).is_some());
@@ -158,8 +176,7 @@ fn schema_of<'a>(table: &'a Table, catalog: &'a Catalog) -> &'a str {
     table.name.schema.as_deref().or(catalog.default_schema.as_deref()).unwrap_or("public")
 }
 
-fn remove_key(load: &mut Load, name: &str) {
-    let table = &mut load.table;
+fn remove_key(table: &mut Table, name: &str) {
     let is_named = |key_name: &Option<String>| key_name.as_deref() == Some(name);
     table.primary_key.take_if(|key| is_named(&key.name));
     table.unique_keys.retain(|key| !is_named(&key.name));
@@ -168,27 +185,9 @@ fn remove_key(load: &mut Load, name: &str) {
 
 /// Records the position of the source's sequence in each auto-increment column.
 fn record_sequence_positions(all: &Definitions, loads: &mut [Load], load_indexes: &HashMap<String, usize>) {
-    for definition in all.iter().filter(|definition| {
-        matches!(definition.kind, DefinitionKind::Table | DefinitionKind::Default | DefinitionKind::Identity)
-    }) {
-        let position = definition.position.or_else(|| {
-            definition
-                .needs
-                .iter()
-                .filter_map(|need| all.find(&need.on))
-                .find(|needed| needed.kind == DefinitionKind::Sequence)?
-                .position
-        });
-        let Some((position, &load)) =
-            position.zip(load_indexes.get(definition.owner.as_ref().unwrap_or(&definition.id)))
-        else {
-            continue;
-        };
-        let is_affected = |column: &Column| {
-            definition.kind == DefinitionKind::Table
-                || definition.needs.iter().any(|need| need.column.as_deref() == Some(column.defined_name()))
-        };
-        for column in loads[load].table.columns.iter_mut().filter(|column| column.counts_up && is_affected(column)) {
+    for (counter, load) in counters(all, load_indexes) {
+        let Some(position) = counter.position.or_else(|| sequences_of(all, counter).next()?.position) else { continue };
+        for column in loads[load].table.columns.iter_mut().filter(|column| is_filled_by(column, counter)) {
             column.last_sequence_value = Some(position.last());
         }
     }

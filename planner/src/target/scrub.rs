@@ -1,19 +1,23 @@
 //! Removes the real values of masked columns from the copy's DDL, and warns about other personal data in it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use veilflow_connectors::{Column, ColumnDefault, Definition, DefinitionKind, Definitions, Load, Type};
 use veilflow_udfs::ValueScreen;
 
 use crate::Findings;
-use crate::target::schema_objects::tables_by_id;
+use crate::target::schema_objects::{counters, is_filled_by, sequences_of};
 
 /// Edits the definitions and the loads. Returns the ids of the definitions that must be left out, with the reasons.
-pub fn scrub(all: &mut Definitions, loads: &mut [Load], findings: &mut Findings) -> HashMap<String, String> {
-    let load_indexes = tables_by_id(loads);
-    let mut left_out = unpartition(all, loads, &load_indexes, findings);
+pub fn scrub(
+    all: &mut Definitions,
+    loads: &mut [Load],
+    load_indexes: &HashMap<String, usize>,
+    findings: &mut Findings,
+) -> HashMap<String, String> {
+    let mut left_out = unpartition(all, loads, load_indexes, findings);
     left_out.extend(drop_enum_labels(all, loads, findings));
-    round_sequences(all, loads, &load_indexes);
+    round_sequences(all, loads, load_indexes);
     left_out
 }
 
@@ -98,27 +102,14 @@ fn drop_enum_labels(all: &mut Definitions, loads: &mut [Load], findings: &mut Fi
 
 /// Rounds the start and the position of a masked column's sequence down to a power of ten, as they are real values.
 fn round_sequences(all: &mut Definitions, loads: &[Load], load_indexes: &HashMap<String, usize>) {
-    let mut counters = Vec::new();
-    for definition in all.iter().filter(|definition| {
-        matches!(definition.kind, DefinitionKind::Table | DefinitionKind::Default | DefinitionKind::Identity)
-    }) {
-        let Some(&load) = load_indexes.get(definition.owner.as_ref().unwrap_or(&definition.id)) else { continue };
-        let is_affected = |column: &Column| {
-            definition.kind == DefinitionKind::Table
-                || definition.needs.iter().any(|need| need.column.as_deref() == Some(column.defined_name()))
-        };
-        if loads[load].table.columns.iter().any(|column| column.counts_up && column.is_masked && is_affected(column)) {
-            let sequences = definition
-                .needs
-                .iter()
-                .filter_map(|need| all.find(&need.on))
-                .filter(|needed| needed.kind == DefinitionKind::Sequence);
-            counters.extend(sequences.chain([definition]).map(|counter| counter.id.clone()));
+    let mut masked_counters = HashSet::new();
+    for (counter, load) in counters(all, load_indexes) {
+        if loads[load].table.columns.iter().any(|column| column.is_masked && is_filled_by(column, counter)) {
+            masked_counters.extend(sequences_of(all, counter).chain([counter]).map(|definition| definition.id.clone()));
         }
     }
-    let counters: std::collections::HashSet<String> = counters.into_iter().collect();
     all.amend(|definition| {
-        if counters.contains(&definition.id) {
+        if masked_counters.contains(&definition.id) {
             definition.position.iter_mut().for_each(|position| position.value = round_down(position.value));
             let tail = definition.shape.iter_mut().map(|shape| &mut shape.tail);
             for text in definition.statements.iter_mut().chain(tail) {
