@@ -18,10 +18,10 @@ impl Job {
     ) -> Result<Report, RunError> {
         let target = self.target_for_archive().map_err(RunError::refused)?;
         let archive_target = target.archive_target().ok_or_else(|| {
-            RunError::refused(Error::new(
+            RunError::refusal(
                 "an archive is a folder of Parquet files",
                 "give the flow a folder or an object store as its target",
-            ))
+            )
         })?;
         archive_target.check_for_archive().await.map_err(RunError::refused)?;
         self.plans
@@ -111,10 +111,7 @@ pub async fn plan_restore(
         && let Some(url) = target["url"].as_str()
     {
         let endpoint = <dyn Endpoint>::parse(url, environment).map_err(RunError::refused)?;
-        let findings = find_reused_keys(&*endpoint, &opened, budget).await.map_err(RunError::refused)?;
-        if findings.has_errors() {
-            return Err(RunError::Refused(findings));
-        }
+        find_reused_keys(&*endpoint, &opened, budget).await.map_err(RunError::refused)?.into_result()?;
     }
     Ok(job)
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use tokio_util::sync::CancellationToken;
 use veilflow_connectors::Error;
 
+use crate::error::unless_cancelled;
 use crate::plans::Plans;
 use crate::schedule::write_tables;
 use crate::staging::StagedTargets;
@@ -34,19 +35,10 @@ pub async fn copy(
         staged_targets.abort(0, resumes).await;
         return Err(RunError::refused(error));
     }
-    progress.started(
-        &plan
-            .tables
-            .iter()
-            .map(|table_plan| (table_plan.table.name.to_string(), table_plan.estimated_rows()))
-            .collect::<Vec<_>>(),
-    );
-    let limits = plan
-        .targets
-        .iter()
-        .map(|target_plan| target_plan.target.capabilities().writers)
-        .chain([plan.source.max_readers()]);
-    let workers = limits.fold(plan.context().budget.workers(), usize::min);
+    let sizes = plan.tables.iter().map(|table_plan| (table_plan.table.name.to_string(), table_plan.estimated_rows()));
+    progress.started(&sizes.collect::<Vec<_>>());
+    let writers = plan.targets.iter().map(|target_plan| target_plan.target.capabilities().writers);
+    let workers = writers.fold(plan.context().budget.workers(), usize::min).min(plan.source.max_readers());
     let staged_targets = Arc::new(staged_targets);
     let mut committed = Vec::new();
     let writing_started = Instant::now();
@@ -57,16 +49,15 @@ pub async fn copy(
             None => None,
         };
         let receipts = write_tables(plan, writer, remote, workers, cancel).await?;
-        let warnings =
-            cancel.run_until_cancelled(staged_targets.link(plan, &receipts)).await.ok_or(RunError::Cancelled)??;
+        let warnings = unless_cancelled(cancel, staged_targets.link(plan, &receipts)).await?;
         progress.committing();
         let failure = staged_targets.commit(&receipts, &mut committed).await.err();
         let planned = Report::new(plan, plans.selection.as_ref());
         let mut report = planned.finished(&receipts, &committed, staged_targets.reused.keys(), started.elapsed());
         report.warn_of_key_conflicts(plan);
         let leaks = leak_scan.map(LeakScan::findings).unwrap_or_default();
-        leaks.iter().for_each(|leak| report.findings.add(None, leak.clone()));
-        warnings.into_iter().for_each(|warning| report.findings.add(None, warning));
+        report.findings.add_all(None, leaks.iter().cloned());
+        report.findings.add_all(None, warnings);
         match failure {
             None => Ok(report),
             Some(error) if committed.is_empty() => Err(error.into()),
@@ -83,12 +74,8 @@ pub async fn copy(
         outcome => outcome,
     };
     if outcome.is_err() {
-        staged_targets
-            .abort(
-                committed.len(),
-                !plan.masks_with_random_key() && (resumes || writing_started.elapsed() > KEEP_CHUNKS_AFTER),
-            )
-            .await;
+        let keeps_chunks = !plan.masks_with_random_key() && (resumes || writing_started.elapsed() > KEEP_CHUNKS_AFTER);
+        staged_targets.abort(committed.len(), keeps_chunks).await;
     }
     outcome
 }

@@ -1,5 +1,6 @@
 //! The error type of the engine's commands.
 
+use tokio_util::sync::CancellationToken;
 use veilflow_connectors::{Diagnostic, Error};
 use veilflow_planner::{Findings, Severity};
 
@@ -36,4 +37,16 @@ impl RunError {
         findings.add(None, error);
         Self::Refused(findings)
     }
+
+    pub(crate) fn refusal(message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self::refused(Diagnostic::error(message, help))
+    }
+}
+
+/// Runs `work`, and fails with [`RunError::Cancelled`] if `cancel` stops it first.
+pub async fn unless_cancelled<T>(
+    cancel: &CancellationToken,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, RunError> {
+    Ok(cancel.run_until_cancelled(work).await.ok_or(RunError::Cancelled)??)
 }

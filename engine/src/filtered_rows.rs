@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::datatypes::Int64Type;
 use futures::{StreamExt, TryStreamExt, stream};
-use veilflow_connectors::{Error, Order, Result, RowSet, WatchedTable};
+use veilflow_connectors::{Error, Result, RowSet, WatchedTable};
 use veilflow_planner::Plan;
+
+use crate::subset::all_rows;
 
 /// Returns the rows to copy in a full load of a table. `None` means all rows.
 pub async fn rows_to_load(plan: &Plan, table: usize) -> Result<Option<Arc<RowSet>>> {
@@ -33,14 +33,7 @@ pub async fn filtered_rows(
         }
     };
     let finder = plan.source.finder().ok_or_else(|| Error::internal("the source runs no SQL"))?;
-    let find = async |condition: String| {
-        let mut found = finder.pick(source_table, Some(&condition), &[], Order::Any).await?;
-        let mut ids = RowSet::new();
-        while let Some(batch) = found.try_next().await? {
-            ids.extend(batch.column(0).as_primitive::<Int64Type>().values().iter().map(|&id| id as u64));
-        }
-        Ok::<_, Error>(ids)
-    };
+    let find = async |condition: String| all_rows(finder, source_table, Some(&condition)).await;
     let found = stream::iter(conditions).map(&find).buffer_unordered(plan.context().budget.workers());
     Ok(Some(found.try_fold(RowSet::new(), async |all, ids| Ok(all | ids)).await?.into()))
 }

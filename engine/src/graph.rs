@@ -56,26 +56,14 @@ impl Graph {
     }
 
     pub fn mermaid(&self) -> String {
-        let escaped =
-            |text: &String| -> String {
-                text.chars()
-                    .map(|c| {
-                        if c.is_alphanumeric() || " _.,".contains(c) { c.into() } else { format!("#{};", u32::from(c)) }
-                    })
-                    .collect()
-            };
         let mut text = String::from("flowchart BT\n");
         for (index, (lines, colour)) in self.tables.iter().enumerate() {
-            let label = lines.iter().map(escaped).collect::<Vec<_>>().join("<br>");
+            let label = lines.iter().map(|line| escape_mermaid(line)).collect::<Vec<_>>().join("<br>");
             let _ = writeln!(text, "  t{index}[\"{label}\"]\n  style t{index} fill:#{colour:06x},color:#000");
         }
         for (child, parent, columns, is_solid) in &self.arrows {
-            let _ = writeln!(
-                text,
-                "  t{child} {}|\"{}\"| t{parent}",
-                if *is_solid { "-->" } else { "-.->" },
-                escaped(columns)
-            );
+            let arrow = if *is_solid { "-->" } else { "-.->" };
+            let _ = writeln!(text, "  t{child} {arrow}|\"{}\"| t{parent}", escape_mermaid(columns));
         }
         text
     }
@@ -107,4 +95,10 @@ impl Graph {
         graph.do_it(false, false, false, &mut writer);
         Some(writer.finalize())
     }
+}
+
+fn escape_mermaid(text: &str) -> String {
+    let escape =
+        |c: char| if c.is_alphanumeric() || " _.,".contains(c) { c.into() } else { format!("#{};", u32::from(c)) };
+    text.chars().map(escape).collect()
 }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tokio_util::sync::CancellationToken;
-use veilflow_connectors::{Error, best_match};
-use veilflow_planner::{Flow, Goal, Plan, Purpose, ResolvedFlow, from_datafusion};
+use veilflow_connectors::best_match;
+use veilflow_planner::{Flow, Goal, Plan, Purpose, ResolvedFlow, from_datafusion, suggest};
 
 use crate::copy::copy;
+use crate::error::unless_cancelled;
 use crate::plans::{self, Plans};
 use crate::{
     Graph, LeakScan, MaskedTable, Options, Progress, Report, RunError, TablePreview, Verification, leaks,
@@ -39,10 +40,7 @@ impl Job {
         let by_target: Vec<_> = plans.current.targets.iter().map(|target| target.preconditions.clone()).collect();
         if by_target.iter().any(|preconditions| !preconditions.is_empty()) {
             let check = async |plans: &Plans| Ok(preconditions::check(&plans.current, &by_target).await?);
-            let findings = plans.with_plan(Purpose::Verify, &CancellationToken::new(), check).await?;
-            if findings.has_errors() {
-                return Err(findings.into());
-            }
+            plans.with_plan(Purpose::Verify, &CancellationToken::new(), check).await?.into_result()?;
             plans.switch_to(Goal { purpose: Purpose::Copy, ..plans.current.goal.clone() }).await?;
         }
         Ok(Self { plans, options, has_run: false, leak_scan: None, started: Instant::now() })
@@ -77,11 +75,8 @@ impl Job {
     /// Makes the copy. `cancel` stops it at any time before the commit begins.
     pub async fn run(&mut self, progress: Arc<dyn Progress>, cancel: &CancellationToken) -> Result<Report, RunError> {
         if self.plans.current.flow().deletes_after_archive && !self.plans.current.goal.is_archive {
-            let error = Error::new(
-                "the flow has `after_archive`, which applies only to `veilflow archive`",
-                "run `veilflow archive`, or remove `after_archive`",
-            );
-            return Err(RunError::refused(error));
+            let message = "the flow has `after_archive`, which applies only to `veilflow archive`";
+            return Err(RunError::refusal(message, "run `veilflow archive`, or remove `after_archive`"));
         }
         if self.plans.current.finder.is_some() && self.plans.selection.is_none() {
             progress.selecting();
@@ -100,10 +95,7 @@ impl Job {
         if !self.plans.current.flow().masks() {
             return Ok(());
         }
-        let work = async |plans: &Plans| {
-            let scan = leaks::scan(&plans.current, None);
-            Ok(cancel.run_until_cancelled(scan).await.ok_or(RunError::Cancelled)??)
-        };
+        let work = async |plans: &Plans| unless_cancelled(cancel, leaks::scan(&plans.current, None)).await;
         let scan = self.plans.with_plan(Purpose::Verify, cancel, work).await?;
         if !scan.passed() {
             return Err(RunError::Refused(scan.findings()));
@@ -115,13 +107,9 @@ impl Job {
     /// Compares the target with the flow's output, and searches the target for real values. After [`Self::run`], the
     /// comparison uses the same snapshot as the run.
     pub async fn verify(&mut self, cancel: &CancellationToken) -> Result<Verification, RunError> {
+        let has_key = self.has_run || self.options.key.is_some();
         let work = async |plans: &Plans| {
-            let verified = cancel.run_until_cancelled(verify::verify(
-                &plans.current,
-                self.has_run || self.options.key.is_some(),
-                self.leak_scan.clone(),
-            ));
-            Ok(verified.await.ok_or(RunError::Cancelled)??)
+            unless_cancelled(cancel, verify::verify(&plans.current, has_key, self.leak_scan.clone())).await
         };
         self.plans.with_plan(Purpose::Verify, cancel, work).await
     }
@@ -136,9 +124,7 @@ impl Job {
         let work = async |plans: &Plans| {
             let mut previews = Vec::new();
             for table in plans.current.tables.iter().filter(|table| is_wanted(&table.table.name.to_string())) {
-                previews.push(
-                    cancel.run_until_cancelled(preview::preview(table, rows)).await.ok_or(RunError::Cancelled)??,
-                );
+                previews.push(unless_cancelled(cancel, preview::preview(table, rows)).await?);
             }
             Ok(previews)
         };
@@ -151,10 +137,8 @@ impl Job {
             let names: Vec<String> =
                 plans.current.tables.iter().map(|table_plan| table_plan.table.name.to_string()).collect();
             let Some(index) = best_match(table, 0..names.len(), |&index| &names[index]) else {
-                let suggestion = veilflow_udfs::closest(table, names.iter().map(String::as_str));
-                let help = suggestion
-                    .map_or("name one of its tables".into(), |suggestion| format!("did you mean `{suggestion}`?"));
-                return Err(RunError::refused(Error::new(format!("the flow has no table {table}"), help)));
+                let help = suggest(table, names.iter().map(String::as_str), "name one of its tables");
+                return Err(RunError::refusal(format!("the flow has no table {table}"), help));
             };
             Ok(MaskedTable::new(&plans.current.tables[index], plans.current.context().budget).await?)
         };

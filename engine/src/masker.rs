@@ -4,7 +4,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use serde_json::Value;
 use veilflow_connectors::{Error, Result, Type};
-use veilflow_udfs::{ColumnSpec, Key, Kind, Mask, Rule, RuleError, closest};
+use veilflow_planner::suggest;
+use veilflow_udfs::{ColumnSpec, Key, Kind, Mask, Rule, RuleError};
 
 /// Masks some columns of batches that all have the same schema.
 ///
@@ -33,11 +34,9 @@ impl Masker {
             let names = || schema.fields().iter().map(|field| field.name().as_str());
             match names().filter(|field_name| *field_name == name).count() {
                 1 => schema.index_of(name).map_err(Error::internal),
-                0 => Err(Error::new(
-                    format!("there is no column {name}"),
-                    closest(name, names())
-                        .map_or("check its spelling".into(), |suggestion| format!("did you mean `{suggestion}`?")),
-                )),
+                0 => {
+                    Err(Error::new(format!("there is no column {name}"), suggest(name, names(), "check its spelling")))
+                }
                 _ => Err(Error::new(format!("two columns are named {name}"), "rename one of them")),
             }
         };

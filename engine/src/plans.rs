@@ -70,12 +70,11 @@ impl Plans {
     pub async fn select(&mut self) -> Result<(), Error> {
         if self.selection.is_none() {
             let plan = &self.current;
-            let context = plan.context();
             let finder = match plan.finder.clone() {
                 Some(finder) => finder,
-                None => Finder::new(&plan.source, context).await?,
+                None => Finder::new(&plan.source, plan.context()).await?,
             };
-            self.selection = Some(Selection::of(plan, finder.get(), context.budget, &context.temp_dir).await?);
+            self.selection = Some(Selection::of(plan, finder.get()).await?);
         }
         Ok(())
     }

@@ -25,18 +25,14 @@ pub async fn check(plan: &Plan, preconditions: &[std::sync::Arc<[Precondition]>]
             }
             let mut missing_keys: Vec<_> = checks
                 .iter()
-                .map(|precondition| {
-                    if let Requirement::IncludesKeys(keys) = &precondition.test {
-                        keys.clone()
-                    } else {
-                        Default::default()
-                    }
+                .map(|precondition| match &precondition.test {
+                    Requirement::IncludesKeys(keys) => keys.clone(),
+                    _ => Default::default(),
                 })
                 .collect();
-            let rows = PhysicalPlan::new(table.masked_columns(&columns), Vec::new()).await?;
+            let rows = PhysicalPlan::new(table.masked_columns(&columns)).await?;
             let mut has_invalid_value = vec![false; checks.len()];
-            for chunk in 0..table.chunks().len() {
-                let mut batches = rows.chunk(chunk);
+            for mut batches in rows.chunks() {
                 while let Some(batch) = batches.try_next().await? {
                     let mut column_texts = batch
                         .columns()
@@ -59,11 +55,11 @@ pub async fn check(plan: &Plan, preconditions: &[std::sync::Arc<[Precondition]>]
                     }
                 }
             }
-            let failed = checks
-                .iter()
-                .enumerate()
-                .filter(|(index, _)| has_invalid_value[*index] || !missing_keys[*index].is_empty());
-            failed.for_each(|(_, precondition)| findings.add(None, precondition.otherwise.clone()));
+            for (index, precondition) in checks.iter().enumerate() {
+                if has_invalid_value[index] || !missing_keys[index].is_empty() {
+                    findings.add(None, precondition.otherwise.clone());
+                }
+            }
         }
     }
     Ok(findings)

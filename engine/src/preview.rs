@@ -32,9 +32,8 @@ pub async fn preview(plan: &TablePlan, rows: usize) -> Result<TablePreview> {
     };
     let mut columns: Vec<ColumnPreview> = carried.iter().map(column).collect();
     let mut remaining = rows;
-    let physical_plan = PhysicalPlan::new(plan.before_and_after(&carried), Vec::new()).await?;
-    for chunk in 0..plan.chunks().len() {
-        let mut batches = physical_plan.chunk(chunk);
+    let physical_plan = PhysicalPlan::new(plan.before_and_after(&carried)).await?;
+    for mut batches in physical_plan.chunks() {
         while remaining > 0
             && let Some(batch) = batches.try_next().await?
         {

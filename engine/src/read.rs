@@ -15,7 +15,6 @@ use crate::session::PhysicalPlan;
 pub struct MaskedTable {
     schema: SchemaRef,
     physical_plan: PhysicalPlan,
-    chunks: usize,
     workers: usize,
 }
 
@@ -25,8 +24,7 @@ impl MaskedTable {
             plan.carried().map(|column| &plan.table.columns[column]).map(|column| column.ty.field(&column.name));
         Ok(Self {
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            physical_plan: PhysicalPlan::new(plan.masked_rows(), Vec::new()).await?,
-            chunks: plan.chunks().len(),
+            physical_plan: PhysicalPlan::new(plan.masked_rows()).await?,
             workers: budget.workers(),
         })
     }
@@ -37,14 +35,11 @@ impl MaskedTable {
 
     /// The stream must be polled inside a Tokio runtime. Dropping the stream stops the work.
     pub fn batches(&self) -> Batches {
-        let chunk = |chunk| {
+        let cast = |batches: Batches| {
             let schema = self.schema();
-            self.physical_plan
-                .chunk(chunk)
-                .map(move |batch| cast_batch(batch.map_err(suggest_widening)?, &schema))
-                .boxed()
+            batches.map(move |batch| cast_batch(batch.map_err(suggest_widening)?, &schema)).boxed()
         };
-        in_parallel((0..self.chunks).map(chunk).collect(), self.workers)
+        in_parallel(self.physical_plan.chunks().map(cast).collect(), self.workers)
     }
 }
 

@@ -108,7 +108,7 @@ impl Report {
             };
         }
         let mut findings = plan.warnings.clone();
-        selection.into_iter().flat_map(Selection::warnings).for_each(|warning| findings.add(None, warning));
+        findings.add_all(None, selection.into_iter().flat_map(Selection::warnings));
         Self {
             format_version: Self::FORMAT_VERSION,
             status: "planned",
@@ -140,7 +140,6 @@ impl Report {
         let tallies = || {
             plan.tables.iter().zip(&self.tables).filter_map(|(planned, report)| Some((&planned.table, report.tally?)))
         };
-        let mut warnings = Vec::new();
         for (table, LoadCounts { inserted, skipped, .. }) in tallies() {
             let archived = archive.tables.iter().find(|archived| archived.name == table.name);
             let conflicts = archived.map_or(0, |archived| archived.selected_rows.saturating_sub(inserted).min(skipped));
@@ -153,10 +152,9 @@ impl Report {
                     table.name, child.name
                 );
                 let help = "this is expected if the delete kept those rows; `veilflow compare` shows reused keys";
-                warnings.push(veilflow_connectors::Diagnostic::warning(message, help));
+                self.findings.warning(None, message, help);
             }
         }
-        warnings.into_iter().for_each(|warning| self.findings.add(None, warning));
     }
 
     /// Adds the results of a run. `reused` lists the table and the chunk of each reused chunk.
@@ -175,7 +173,7 @@ impl Report {
                 load.tally = Some(tally);
                 tallies.entry(load.name.clone()).or_insert(tally);
             }
-            warnings.iter().for_each(|warning| self.findings.add(None, warning.clone()));
+            self.findings.add_all(None, warnings.clone());
         }
         for (table, chunks) in self.tables.iter_mut().zip(receipts) {
             table.rows = Some(

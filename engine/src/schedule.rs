@@ -12,6 +12,7 @@ use veilflow_planner::Plan;
 
 use crate::RunError;
 use crate::cluster::RemoteWriter;
+use crate::error::unless_cancelled;
 use crate::session::PhysicalPlan;
 use crate::staging::Receipts;
 use crate::write::{WritePlanner, write_chunk};
@@ -39,9 +40,9 @@ pub async fn write_tables(
     cancel: &CancellationToken,
 ) -> Result<Receipts, RunError> {
     let mut tasks = JoinSet::new();
-    let outcome = cancel.run_until_cancelled(run_tasks(plan, writer, remote, workers, &mut tasks)).await;
+    let outcome = unless_cancelled(cancel, run_tasks(plan, writer, remote, workers, &mut tasks)).await;
     tasks.shutdown().await;
-    Ok(outcome.ok_or(RunError::Cancelled)??)
+    outcome
 }
 
 async fn with_retries<F: Future<Output = Result<Vec<Receipt>, Error>>>(write: impl Fn() -> F) -> F::Output {
@@ -94,11 +95,8 @@ async fn run_tasks(
                     let physical_plan = match cached_plan.take().filter(|(planned_table, _)| *planned_table == table) {
                         Some((_, physical_plan)) => physical_plan,
                         None => {
-                            PhysicalPlan::new(
-                                plan.tables[table].logical_plan(table, String::new()),
-                                vec![Arc::new(writer.clone())],
-                            )
-                            .await?
+                            let logical_plan = plan.tables[table].logical_plan(table, String::new());
+                            PhysicalPlan::with_extensions(logical_plan, vec![Arc::new(writer.clone())]).await?
                         }
                     };
                     cached_plan = Some((table, physical_plan.clone()));

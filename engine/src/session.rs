@@ -19,12 +19,20 @@ static SESSION: LazyLock<SessionState> =
 pub struct PhysicalPlan(Arc<dyn ExecutionPlan>);
 
 impl PhysicalPlan {
-    pub async fn new(
+    pub async fn new(logical: datafusion::common::Result<LogicalPlan>) -> Result<Self> {
+        Self::with_extensions(logical, Vec::new()).await
+    }
+
+    pub async fn with_extensions(
         logical: datafusion::common::Result<LogicalPlan>,
         extensions: Vec<Arc<dyn ExtensionPlanner + Send + Sync>>,
     ) -> Result<Self> {
         let planner = DefaultPhysicalPlanner::with_extension_planners(extensions);
         async { planner.create_physical_plan(&logical?, &*SESSION).await }.await.map(Self).map_err(from_datafusion)
+    }
+
+    pub fn chunks(&self) -> impl Iterator<Item = Batches> {
+        (0..self.0.properties().partitioning.partition_count()).map(|chunk| self.chunk(chunk))
     }
 
     pub fn chunk(&self, chunk: usize) -> Batches {

@@ -102,7 +102,7 @@ impl Executor {
             }
             let mut table_plan = plan.tables[table].clone();
             table_plan.bind_with_chunks(assignment.chunks.clone(), assignment.rows.unpack()?, &self.key).await?;
-            PhysicalPlan::new(table_plan.masked_rows(), Vec::new()).await
+            PhysicalPlan::new(table_plan.masked_rows()).await
         };
         let tables_differ = || {
             Error::new(
@@ -116,12 +116,8 @@ impl Executor {
         let write = |index: usize, batches| {
             let (target_plan, route) = routes[index];
             let handle = &assignment.handles[index];
-            target_plan.target.write_remote_chunk(
-                handle,
-                &target_plan.work,
-                ChunkId { load: route.load, chunk },
-                batches,
-            )
+            let id = ChunkId { load: route.load, chunk };
+            target_plan.target.write_remote_chunk(handle, &target_plan.work, id, batches)
         };
         let columns = routes.iter().map(|(_, route)| plan.tables[table].output_positions(&route.columns)).collect();
         let receipts = fan_out(physical_plan.chunk(chunk), columns, write).await?;

@@ -78,8 +78,7 @@ pub async fn table_fingerprint(plan: &Plan, table: usize) -> Result<String> {
     } else {
         plan.source.mark(&table_plan.table).await?
     };
-    let rules: Vec<_> =
-        table_plan.treatments.iter().flat_map(|treatment| treatment.steps()).map(|step| step.rule.to_value()).collect();
+    let rules: Vec<_> = table_plan.steps().map(|step| step.rule.to_value()).collect();
     let loads = plan.targets.iter().filter_map(|target| target.load(table));
     let loads: Vec<_> = loads.map(|load| (&load.table, format!("{:?}", load.columns))).collect();
     Ok(blake3::hash(serde_json::json!([&*table_plan.table, state, rules, loads]).to_string().as_bytes()).to_string())

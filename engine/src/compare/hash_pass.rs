@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
-use veilflow_connectors::{Result, in_parallel};
+use veilflow_connectors::Result;
 
 use super::pair::TablePair;
 use super::{PassContext, for_each_in_parallel};
@@ -59,19 +59,18 @@ pub async fn find_suspects(pair: &Arc<TablePair>, context: &PassContext<'_>) -> 
     let buckets = Arc::new(Buckets::new(expected, context.budget, context.temp_dir.into()));
     let counts = Arc::new([0, 0].map(AtomicU64::new));
     let bytes = Arc::new(AtomicU64::new(0));
-    let shared_pair = pair.clone();
     let shared_buckets = buckets.clone();
     let shared_counts = counts.clone();
     let shared_bytes = bytes.clone();
-    let add_batch = move |side: usize, batch: &RecordBatch| {
-        let keys = row_hashes(&shared_pair, side, batch, 0..shared_pair.key_width)?;
-        let values = row_hashes(&shared_pair, side, batch, shared_pair.key_width..shared_pair.columns.len())?;
+    let add_batch = move |pair: &TablePair, side: usize, batch: &RecordBatch| {
+        let keys = row_hashes(pair, side, batch, 0..pair.key_width)?;
+        let values = row_hashes(pair, side, batch, pair.key_width..pair.columns.len())?;
         shared_counts[side].fetch_add(batch.num_rows() as u64, Relaxed);
         shared_bytes.fetch_add(batch.get_array_memory_size() as u64, Relaxed);
         let entry = |row: usize| u128::from(keys[row]) << 64 | u128::from(values[row] << 1 | side as u64);
         shared_buckets.add(keys.iter().copied().enumerate(), |row, out| out.extend(entry(row).to_le_bytes()))
     };
-    context.drain_with_progress(in_parallel(pair.read(add_batch), context.budget.workers())).await?;
+    context.drain_with_progress(pair.read(add_batch)).await?;
 
     let is_keyed = pair.is_keyed;
     let count = buckets.count();

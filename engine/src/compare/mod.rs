@@ -12,7 +12,7 @@ use pair::TablePair;
 use serde::Serialize;
 use veilflow_connectors::{
     Batches, Budget, Environment, Error, Receipt, Result, Source, Staging, Table, Target, TargetWork, best_match,
-    match_table_names,
+    in_parallel, match_table_names,
 };
 use veilflow_planner::{TypeCheckDepth, import_comparison};
 
@@ -90,13 +90,8 @@ pub fn match_tables(
 ) -> Result<Vec<TableMatch>> {
     let tables = |source: &Arc<dyn Source>| -> Vec<Table> {
         let is_named = |table: &Table| wanted.iter().any(|name| name.eq_ignore_ascii_case(&table.name.to_string()));
-        source
-            .catalog()
-            .tables
-            .iter()
-            .filter(|table| if wanted.is_empty() { !table.is_view } else { is_named(table) })
-            .cloned()
-            .collect()
+        let is_compared = |table: &&Table| if wanted.is_empty() { !table.is_view } else { is_named(table) };
+        source.catalog().tables.iter().filter(is_compared).cloned().collect()
     };
     let tables_a = tables(a);
     let tables_b = tables(b);
@@ -145,7 +140,7 @@ pub async fn match_optim_tables(
 ) -> Result<Vec<TableMatch>, RunError> {
     let mut sources = std::collections::HashMap::new();
     let mut matches = Vec::new();
-    for pair in import_comparison(flow, environment).map_err(RunError::Refused)? {
+    for pair in import_comparison(flow, environment)? {
         let mut sides = [None, None];
         for (side, (url, mut name)) in sides.iter_mut().zip(pair.sides) {
             if !sources.contains_key(&url) {
@@ -154,15 +149,11 @@ pub async fn match_optim_tables(
             let source = &sources[&url];
             let catalog = sources[&url].catalog();
             name.schema.take_if(|schema| {
-                catalog.tables.iter().all(|table| {
-                    !table.name.schema.iter().any(|table_schema| table_schema.eq_ignore_ascii_case(schema))
-                }) && catalog
-                    .default_schema
-                    .as_ref()
-                    .is_none_or(|default_schema| default_schema.eq_ignore_ascii_case(schema) || schema == "public")
+                let is_same = |other: &String| other.eq_ignore_ascii_case(schema);
+                let is_default = catalog.default_schema.as_ref().is_none_or(is_same) || schema == "public";
+                is_default && !catalog.tables.iter().flat_map(|table| &table.name.schema).any(is_same)
             });
-            let missing =
-                || RunError::refused(Error::new(format!("there is no table {name} to compare"), "check the flow"));
+            let missing = || RunError::refusal(format!("there is no table {name} to compare"), "check the flow");
             *side = Some((
                 source.clone(),
                 match_table_names(std::slice::from_ref(&name), &catalog.tables)[0].ok_or_else(missing)?.clone(),
@@ -181,7 +172,8 @@ struct PassContext<'a> {
 }
 
 impl PassContext<'_> {
-    async fn drain_with_progress(&self, batches: Batches) -> Result<()> {
+    async fn drain_with_progress(&self, chunks: Vec<Batches>) -> Result<()> {
+        let batches = in_parallel(chunks, self.budget.workers());
         batches.map_ok(|batch| self.progress.advanced(self.table, batch.num_rows() as u64)).try_collect().await
     }
 }
@@ -296,15 +288,7 @@ async fn compare_values(
         let count = buckets.count();
         let shared_pair = pair.clone();
         let options = compare_options.clone();
-        let compare_bucket = move |bucket| {
-            value_pass::compare_bucket(
-                &shared_pair,
-                &buckets.take(bucket)?,
-                &options.tolerance,
-                options.examples,
-                options.differences_target.is_some(),
-            )
-        };
+        let compare_bucket = move |bucket| value_pass::compare_bucket(&shared_pair, &buckets.take(bucket)?, &options);
         let add = async |bucket_result: value_pass::BucketResult| {
             let bucket_counts = bucket_result.counts;
             total.equal = total.equal + bucket_counts.equal - bucket_result.rows_from_a;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use veilflow_connectors::{Batches, Budget, Column, Error, Load, Result, Source, Table, Type, best_match};
 use veilflow_planner::{ChunkedTable, TypeCheckDepth};
 
@@ -36,15 +36,8 @@ impl TablePair {
     ) -> Result<Self> {
         let [a, b] = sides.map(|(source, table)| ChunkedTable::open(source, table, depth, budget));
         let (a, b) = futures::try_join!(a, b)?;
-        let read = |chunked: &ChunkedTable| {
-            chunked
-                .base_scan
-                .columns
-                .iter()
-                .map(|carried| chunked.base_scan.table.columns[carried.column].clone())
-                .collect()
-        };
-        let [columns_a, columns_b]: [Vec<Column>; 2] = [read(&a), read(&b)];
+        let [columns_a, columns_b]: [Vec<Column>; 2] = [&a.base_scan, &b.base_scan]
+            .map(|scan| scan.columns.iter().map(|carried| scan.table.columns[carried.column].clone()).collect());
         let mut columns: Vec<ColumnPair> = Vec::new();
         for (position, column_a) in columns_a.iter().enumerate() {
             let matched = best_match(&column_a.name, 0..columns_b.len(), |&index_b| &columns_b[index_b].name);
@@ -83,19 +76,22 @@ impl TablePair {
         self.sides.iter().flat_map(|side| &side.chunks).map(|chunk| chunk.estimated_rows).sum()
     }
 
-    /// Returns a stream for each chunk of each side. Each stream calls `visit` with its side and each batch.
-    pub fn read(&self, visit: impl Fn(usize, &RecordBatch) -> Result<()> + Send + Sync + 'static) -> Vec<Batches> {
+    /// Returns a stream for each chunk of each side. Each stream calls `visit` with the pair, its side and each
+    /// batch.
+    pub fn read(
+        self: &Arc<Self>,
+        visit: impl Fn(&Self, usize, &RecordBatch) -> Result<()> + Send + Sync + 'static,
+    ) -> Vec<Batches> {
         let visit = Arc::new(visit);
         let mut streams = Vec::new();
         for (side, table) in self.sides.iter().enumerate() {
             let indexes: Vec<usize> = self.columns.iter().map(|column| column.indexes[side]).collect();
-            streams.extend((0..table.chunks.len()).map(|chunk| {
+            for chunk in 0..table.chunks.len() {
+                let pair = self.clone();
                 let visit = visit.clone();
-                table
-                    .read(indexes.clone(), chunk)
-                    .map(move |batch| batch.and_then(|batch| visit(side, &batch).map(|()| batch)))
-                    .boxed()
-            }));
+                let visited = move |batch: RecordBatch| std::future::ready(visit(&pair, side, &batch).map(|()| batch));
+                streams.push(table.read(indexes.clone(), chunk).and_then(visited).boxed());
+            }
         }
         streams
     }
@@ -120,16 +116,14 @@ fn differences(columns: [&[Column]; 2], shared: &[ColumnPair], tables: [&Table; 
         messages.extend(unreadable.map(|column| format!("the column {} cannot be read in {letter}", column.name)));
     }
     for ColumnPair { name, indexes, .. } in shared {
-        let [a, b] = [0, 1].map(|side| {
-            &tables[side].columns[tables[side].column_index(&columns[side][indexes[side]].name).unwrap_or(0)]
-        });
+        let positions = [0, 1].map(|side| tables[side].column_index(&columns[side][indexes[side]].name).unwrap_or(0));
+        let [a, b] = [0, 1].map(|side| &tables[side].columns[positions[side]]);
         let types = match a.native.as_ref().zip(b.native.as_ref()).filter(|(one, other)| one.system == other.system) {
             Some((one, other)) => [one.type_name.clone(), other.type_name.clone()],
             None => [a.ty.to_string(), b.ty.to_string()],
         };
         messages.extend((types[0] != types[1]).then(|| format!("{name} is {} in A and {} in B", types[0], types[1])));
-        let [in_a, in_b] = [(tables[0], a), (tables[1], b)]
-            .map(|(table, column)| table.may_be_null(table.column_index(&column.name).unwrap_or(0)));
+        let [in_a, in_b] = [0, 1].map(|side| tables[side].may_be_null(positions[side]));
         messages.extend((in_a != in_b).then(|| format!("{name} may be NULL only in {}", if in_a { "A" } else { "B" })));
     }
     let [a, b] = tables

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
-use veilflow_connectors::{Error, Result, Type, in_parallel};
+use veilflow_connectors::{Error, Result, Type};
 
 use super::hash_pass::{SuspectKeys, row_hashes};
 use super::pair::{ColumnPair, TablePair};
-use super::{Difference, PassContext, TableComparison, Tolerance};
+use super::{CompareOptions, Difference, PassContext, TableComparison, Tolerance};
 use crate::spill::Buckets;
 
 const NULL_LENGTH: u32 = u32::MAX;
@@ -24,13 +24,12 @@ pub async fn collect_suspect_rows(
     context: &PassContext<'_>,
 ) -> Result<Arc<Buckets>> {
     let buckets = Arc::new(Buckets::new(bytes, context.budget, context.temp_dir.into()));
-    let shared_pair = pair.clone();
     let shared_buckets = buckets.clone();
-    let add_batch = move |side: usize, batch: &RecordBatch| {
-        let keys = row_hashes(&shared_pair, side, batch, 0..shared_pair.key_width)?;
+    let add_batch = move |pair: &TablePair, side: usize, batch: &RecordBatch| {
+        let keys = row_hashes(pair, side, batch, 0..pair.key_width)?;
         let is_suspect = keys.iter().map(|&hash| Some(suspects.may_contain(hash))).collect();
         let batch = arrow::compute::filter_record_batch(batch, &is_suspect).map_err(Error::internal)?;
-        let columns = shared_pair
+        let columns = pair
             .columns
             .iter()
             .zip(batch.columns())
@@ -38,14 +37,14 @@ pub async fn collect_suspect_rows(
         let columns = columns.collect::<Result<Vec<_>>>()?;
         shared_buckets.add(keys.into_iter().filter(|&hash| suspects.may_contain(hash)).enumerate(), |row, out| {
             out.push(side as u8);
-            for (texts, column) in columns.iter().zip(&shared_pair.columns) {
+            for (texts, column) in columns.iter().zip(&pair.columns) {
                 let text = texts.is_valid(row).then(|| column.form.normalise(texts.value(row)));
                 out.extend(text.as_ref().map_or(NULL_LENGTH, |text| text.len() as u32).to_le_bytes());
                 out.extend(text.unwrap_or_default().as_bytes());
             }
         })
     };
-    context.drain_with_progress(in_parallel(pair.read(add_batch), context.budget.workers())).await.map(|()| buckets)
+    context.drain_with_progress(pair.read(add_batch)).await.map(|()| buckets)
 }
 
 fn next_row<'a>(bytes: &mut &'a [u8], width: usize) -> Option<(usize, Row<'a>)> {
@@ -69,13 +68,9 @@ pub struct BucketResult {
     pub rows: Option<RecordBatch>,
 }
 
-pub fn compare_bucket(
-    pair: &TablePair,
-    mut bytes: &[u8],
-    tolerance: &Tolerance,
-    examples: usize,
-    keeps_rows: bool,
-) -> Result<BucketResult> {
+pub fn compare_bucket(pair: &TablePair, mut bytes: &[u8], options: &CompareOptions) -> Result<BucketResult> {
+    let CompareOptions { tolerance, examples, .. } = options;
+    let keeps_rows = options.differences_target.is_some();
     let width = pair.columns.len();
     let mut by_key = HashMap::<Row, [Vec<Row>; 2]>::new();
     while let Some((side, row)) = next_row(&mut bytes, width) {
@@ -107,7 +102,7 @@ pub fn compare_bucket(
             }
         };
         let Some(first) = a.iter().chain(b).next() else { continue };
-        if counts.examples.len() < examples {
+        if counts.examples.len() < *examples {
             let name = |column: usize| pair.columns[column].name.clone();
             let text = |cell: Option<&str>| cell.map(String::from);
             counts.examples.push(Difference {

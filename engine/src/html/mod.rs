@@ -14,7 +14,7 @@ const DISCLAIMER: &str = "Masking is deterministic: it hides values, but shows w
 impl crate::Comparison {
     pub fn html(&self) -> String {
         let mut page = Page::new(if self.is_equal { "Comparison: equal" } else { "Comparison: different" });
-        page.table(&crate::TableComparison::HEADINGS, self.tables.iter().map(|table| ("", table.cells())));
+        page.table(&crate::TableComparison::HEADINGS, self.tables.iter().map(|table| table.cells()));
         for table in self.tables.iter().filter(|table| !table.difference_details().is_empty()) {
             page.add("h2", "", &table.name);
             table.difference_details().iter().for_each(|remark| page.add("p", "", remark));
@@ -46,8 +46,13 @@ impl Page {
         let _ = writeln!(self.0, "<{tag}{class}>{}</{tag}>", encode_text(text));
     }
 
-    /// Adds a table. A heading that starts with `>` marks a numeric column. Each row has a CSS class and its cells.
-    fn table(&mut self, headings: &[&str], rows: impl IntoIterator<Item = (&'static str, Vec<String>)>) {
+    /// Adds a table. A heading that starts with `>` marks a numeric column.
+    fn table(&mut self, headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) {
+        self.styled_table(headings, rows.into_iter().map(|cells| ("", cells)));
+    }
+
+    /// Like [`Self::table`], but each row has a CSS class and its cells.
+    fn styled_table(&mut self, headings: &[&str], rows: impl IntoIterator<Item = (&'static str, Vec<String>)>) {
         let class = |heading: &str| if heading.starts_with('>') { "number" } else { "" };
         self.0 += "<table>\n<tr>";
         headings.iter().for_each(|heading| self.add("th", class(heading), heading.trim_start_matches('>')));
@@ -62,12 +67,10 @@ impl Page {
         if findings.iter().next().is_some() {
             self.add("h2", "", "Findings");
             let severity = |severity| if severity == Severity::Error { "error" } else { "warning" }.to_owned();
-            self.table(
-                &["Kind", "Finding", "What to do"],
-                findings.iter().map(|finding| {
-                    ("", vec![severity(finding.severity), finding.message.clone(), finding.help.clone()])
-                }),
-            );
+            let rows = findings
+                .iter()
+                .map(|finding| vec![severity(finding.severity), finding.message.clone(), finding.help.clone()]);
+            self.table(&["Kind", "Finding", "What to do"], rows);
         }
     }
 
@@ -77,23 +80,22 @@ impl Page {
         let rows = verification.tables.iter().map(|table| {
             let counts = [table.expected_rows, table.rows, table.columns_checked as u64, table.keys_checked as u64]
                 .map(|count| count.to_string());
-            let result = if table.differences.is_empty() { "matches".into() } else { table.differences.join("; ") };
-            (
-                if table.differences.is_empty() { "" } else { "bad" },
-                [&[table.name.clone()][..], &counts, &[result]].concat(),
-            )
+            let (class, result) = match &table.differences[..] {
+                [] => ("", "matches".into()),
+                differences => ("bad", differences.join("; ")),
+            };
+            (class, [&[table.name.clone()][..], &counts, &[result]].concat())
         });
-        self.table(&["Table", ">Rows expected", ">Rows found", ">Columns checked", ">Keys checked", "Result"], rows);
+        let headings = ["Table", ">Rows expected", ">Rows found", ">Columns checked", ">Keys checked", "Result"];
+        self.styled_table(&headings, rows);
         if !verification.unchecked.is_empty() {
-            self.table(&["Not checked"], verification.unchecked.iter().map(|reason| ("", vec![reason.clone()])));
+            self.table(&["Not checked"], verification.unchecked.iter().map(|reason| vec![reason.clone()]));
         }
         if let Some(scan) = &verification.leak_scan {
             self.add("h2", "", "Leak scan");
             self.add("p", if scan.leaks.is_empty() { "good" } else { "bad" }, &scan.to_string());
-            let rows = scan
-                .leaks
-                .iter()
-                .map(|leak| ("", vec![leak.column.clone(), leak.origin.clone(), leak.count.to_string()]));
+            let rows =
+                scan.leaks.iter().map(|leak| vec![leak.column.clone(), leak.origin.clone(), leak.count.to_string()]);
             if !scan.leaks.is_empty() {
                 self.table(&["Column", "Has real values of", ">Places"], rows);
             }
@@ -108,7 +110,7 @@ impl Page {
             let invalid = column.invalid.map(|count| count.to_string()).unwrap_or_default();
             (column.treatment, vec![column.name.clone(), column.ty.clone(), column.treatment.into(), rule, invalid])
         });
-        self.table(&["Column", "Type", "Treatment", "Rule", ">Values that did not fit the format"], rows);
+        self.styled_table(&["Column", "Type", "Treatment", "Rule", ">Values that did not fit the format"], rows);
     }
 }
 
@@ -145,32 +147,22 @@ impl Report {
             ("Key fingerprint", key),
             ("Veilflow version", env!("CARGO_PKG_VERSION").into()),
         ];
-        page.table(&["Run", ""], summary.map(|(label, value)| ("", vec![label.into(), value])));
+        page.table(&["Run", ""], summary.map(|(label, value)| vec![label.into(), value]));
         page.add("p", "", DISCLAIMER);
         page.findings(&self.findings);
         page.add("h2", "", "Tables");
         let rows = self.tables.iter().map(|table| {
             let counts = [&["masked"][..], &["excluded", "omitted"], &["kept", "copied"]]
                 .map(|treatments| table.count(treatments).to_string());
-            (
-                "",
-                [&[table.name.clone(), table.destination.clone(), table.rows.unwrap_or(0).to_string()][..], &counts]
-                    .concat(),
-            )
+            [&[table.name.clone(), table.destination.clone(), table.rows.unwrap_or(0).to_string()][..], &counts]
+                .concat()
         });
         page.table(&["Table", "Target", ">Rows", ">Columns masked", ">Left out", ">Unchanged"], rows);
         if let Some(counts) = &self.counts {
             page.add("h2", "", "Subset");
             let rows = counts.tables.iter().map(|table| {
-                (
-                    "",
-                    vec![
-                        table.name.clone(),
-                        table.selected.to_string(),
-                        table.required.to_string(),
-                        table.removed.to_string(),
-                    ],
-                )
+                let counts = [table.selected, table.required, table.removed].map(|count| count.to_string());
+                [&[table.name.clone()][..], &counts].concat()
             });
             page.table(&["Table", ">Selected", ">Required", ">Removed"], rows);
         }

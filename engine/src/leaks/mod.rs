@@ -4,19 +4,17 @@ mod search;
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
 use arrow::compute::kernels::concat_elements::concat_elements_utf8_many;
 use futures::{StreamExt, TryStreamExt, stream};
 use search::LeakSearch;
 use serde::Serialize;
 use tokio_util::task::AbortOnDropHandle;
-use veilflow_connectors::{
-    Batches, Carried, Chunk, Column, Diagnostic, Error, Result, Scan, Source, Table, Type, ValueForm,
-};
-use veilflow_planner::{ColumnAction, Findings, Plan, RuleStep, TablePlan, Treatment};
+use veilflow_connectors::{Batches, Chunk, Column, Error, Result, Source, Table, Type};
+use veilflow_planner::{ColumnAction, Findings, Plan, RuleStep, TablePlan, Treatment, decoded_scan, is_key_column};
 use veilflow_udfs::{PolicyTrait, Rule, searchable_text};
 
-use crate::session::PhysicalPlan;
+use crate::session::{PhysicalPlan, read_chunk};
 
 /// The result of a leak scan. It contains no cell values.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -54,17 +52,14 @@ impl LeakScan {
     pub fn findings(&self) -> Findings {
         let mut findings = Findings::default();
         for leak in &self.leaks {
-            let finding = match leak.is_kept {
-                true => Diagnostic::warning(
-                    leak.to_string(),
-                    "the flow keeps this column unmasked; mask it if these values must not be in the copy",
-                ),
-                false => Diagnostic::error(
-                    leak.to_string(),
-                    "mask this column with the same rule or `prose`, or use `keep` to allow these values in the copy",
-                ),
-            };
-            findings.add(None, finding);
+            if leak.is_kept {
+                let help = "the flow keeps this column unmasked; mask it if these values must not be in the copy";
+                findings.warning(None, leak.to_string(), help);
+            } else {
+                let help =
+                    "mask this column with the same rule or `prose`, or use `keep` to allow these values in the copy";
+                findings.error(None, leak.to_string(), help);
+            }
         }
         findings
     }
@@ -119,12 +114,7 @@ fn can_hold_text(column: &Column) -> bool {
 /// Numeric key columns are not searched, because sequential ids match other columns' numbers by chance.
 fn is_searched(table: &Table, column: usize) -> bool {
     let Column { name, ty, .. } = &table.columns[column];
-    let mut key_columns = table
-        .primary_key
-        .iter()
-        .flat_map(|key| &key.columns)
-        .chain(table.foreign_keys.iter().flat_map(|key| &key.columns));
-    can_hold_text(&table.columns[column]) && !(ty.is_exact_number() && key_columns.any(|key| key == name))
+    can_hold_text(&table.columns[column]) && !(ty.is_exact_number() && is_key_column(table, name))
 }
 
 fn is_partly_masked(treatment: &Treatment) -> bool {
@@ -136,9 +126,7 @@ type ScanTask = (Batches, Arc<dyn Fn(&RecordBatch) -> Result<()> + Send + Sync>)
 
 struct Scanner<'a> {
     plan: &'a Plan,
-    keeps_unlisted: bool,
     search: Arc<LeakSearch>,
-    workers: usize,
     /// The labels of the masked columns, indexed by their ids in the search.
     origins: Vec<String>,
     searched: Vec<SearchedColumn>,
@@ -155,22 +143,11 @@ struct SearchedColumn {
 pub async fn scan(plan: &Plan, copies: Option<&[CopiedTable]>) -> Result<LeakScan> {
     let start = std::time::Instant::now();
     let masked_cells = |table: &TablePlan| {
-        table.estimated_rows()
-            * table.treatments.iter().filter(|treatment| !treatment.steps().is_empty()).count() as u64
+        table.estimated_rows() * table.treatments.iter().filter(|treatment| treatment.is_masked()).count() as u64
     };
-    let search = Arc::new(LeakSearch::new(
-        plan.tables.iter().map(masked_cells).sum(),
-        plan.context().budget,
-        &plan.context().temp_dir,
-    ));
-    let mut scanner = Scanner {
-        plan,
-        keeps_unlisted: plan.flow().keeps_unlisted(),
-        search,
-        workers: plan.context().budget.workers(),
-        origins: Vec::new(),
-        searched: Vec::new(),
-    };
+    let expected_values = plan.tables.iter().map(masked_cells).sum();
+    let search = Arc::new(LeakSearch::new(expected_values, plan.context().budget, &plan.context().temp_dir));
+    let mut scanner = Scanner { plan, search, origins: Vec::new(), searched: Vec::new() };
     let mut tasks = Vec::new();
     for table in &plan.tables {
         tasks.extend(scanner.collect_real_values(table).await?);
@@ -201,21 +178,20 @@ pub async fn scan(plan: &Plan, copies: Option<&[CopiedTable]>) -> Result<LeakSca
 }
 
 async fn scan_tasks(
-    table: &TablePlan,
     rows: datafusion::common::Result<datafusion::logical_expr::LogicalPlan>,
     visit: impl Fn(&RecordBatch) -> Result<()> + Send + Sync + 'static,
 ) -> Result<Vec<ScanTask>> {
-    let rows = PhysicalPlan::new(rows, Vec::new()).await?;
+    let rows = PhysicalPlan::new(rows).await?;
     let visit = Arc::new(visit);
-    Ok((0..table.chunks().len()).map(|chunk| (rows.chunk(chunk), visit.clone() as _)).collect())
+    Ok(rows.chunks().map(|batches| (batches, visit.clone() as _)).collect())
 }
 
 /// Joins each row's first and last name with a space.
 fn full_names(first: &ArrayRef, last: &ArrayRef) -> Result<ArrayRef> {
-    let [first, last] = [first, last].map(|names| searchable_text(names).map_err(Error::internal));
-    let (first, last) = (first?, last?);
-    let spaces: ArrayRef = Arc::new(arrow::array::StringArray::new_repeated(" ", arrow::array::Array::len(&first)));
-    Ok(Arc::new(concat_elements_utf8_many(&[&first, spaces.as_string(), &last]).map_err(Error::internal)?))
+    let first = searchable_text(first).map_err(Error::internal)?;
+    let last = searchable_text(last).map_err(Error::internal)?;
+    let spaces = StringArray::new_repeated(" ", first.len());
+    Ok(Arc::new(concat_elements_utf8_many(&[&first, &spaces, &last]).map_err(Error::internal)?))
 }
 
 impl Scanner<'_> {
@@ -223,7 +199,8 @@ impl Scanner<'_> {
         let start = |(batches, visit): ScanTask| {
             AbortOnDropHandle::new(tokio::spawn(batches.try_for_each(move |batch| std::future::ready(visit(&batch)))))
         };
-        stream::iter(tasks).map(start).buffer_unordered(self.workers).map(|outcome| outcome?).try_collect().await
+        let workers = self.plan.context().budget.workers();
+        stream::iter(tasks).map(start).buffer_unordered(workers).map(|outcome| outcome?).try_collect().await
     }
 
     fn add_origin(&mut self, label: String) -> u32 {
@@ -291,7 +268,7 @@ impl Scanner<'_> {
             Ok(())
         };
         if !read_columns.is_empty() {
-            tasks.extend(scan_tasks(table, table.real_columns(&read_columns), add).await?);
+            tasks.extend(scan_tasks(table.real_columns(&read_columns), add).await?);
         }
         let origins: Vec<u32> =
             partly_masked.iter().map(|&column| self.add_origin(table.table.label(column))).collect();
@@ -301,7 +278,7 @@ impl Scanner<'_> {
             pairs.try_for_each(|([before, after], &origin)| search.add_real(origin, before, Some(after)))
         };
         if !partly_masked.is_empty() {
-            tasks.extend(scan_tasks(table, table.before_and_after(&partly_masked), add).await?);
+            tasks.extend(scan_tasks(table.before_and_after(&partly_masked), add).await?);
         }
         Ok(tasks)
     }
@@ -314,7 +291,7 @@ impl Scanner<'_> {
             Treatment::Masked { steps, .. } => {
                 steps.iter().any(|step| keeps(&step.rule) || step.rule.nested_rules().any(|part| part.is_keep()))
             }
-            _ => self.keeps_unlisted,
+            _ => self.plan.flow().keeps_unlisted(),
         }
     }
 
@@ -330,16 +307,12 @@ impl Scanner<'_> {
             |&column: &usize| self.plan.targets.iter().any(|target| target.column_name(index, column).is_some());
         let columns: Vec<usize> =
             table.carried().filter(is_written).filter(|&column| is_searched(&table.table, column)).collect();
-        let is_shuffled = |column: usize| {
-            table.treatments[column].steps().iter().any(|step| matches!(step.action, ColumnAction::Shuffle(_)))
+        let with_treatment = |is_wanted: &dyn Fn(&Treatment) -> bool| -> Vec<usize> {
+            columns.iter().copied().filter(|&column| is_wanted(&table.treatments[column])).collect()
         };
         // A shuffle keeps every value, only in other rows.
-        let (unchanged, masked): (Vec<usize>, Vec<usize>) =
-            columns.into_iter().partition(|&column| table.treatments[column].steps().is_empty() || is_shuffled(column));
-        let partly_masked: Vec<usize> =
-            masked.into_iter().filter(|&column| is_partly_masked(&table.treatments[column])).collect();
-        let unchanged: Vec<usize> =
-            unchanged.into_iter().filter(|&column| with_unmasked || is_shuffled(column)).collect();
+        let unchanged = with_treatment(&|treatment| treatment.is_shuffled() || with_unmasked && !treatment.is_masked());
+        let partly_masked = with_treatment(&|treatment| !treatment.is_shuffled() && is_partly_masked(treatment));
         let mut tasks = Vec::new();
         for (columns, width) in
             [(unchanged, 1), (partly_masked, 2)].into_iter().filter(|(columns, _)| !columns.is_empty())
@@ -356,7 +329,7 @@ impl Scanner<'_> {
                 })
             };
             let rows = if width == 1 { table.real_columns(&columns) } else { table.before_and_after(&columns) };
-            tasks.extend(scan_tasks(table, rows, add).await?);
+            tasks.extend(scan_tasks(rows, add).await?);
         }
         Ok(tasks)
     }
@@ -368,7 +341,7 @@ impl Scanner<'_> {
         let mut column_ids = Vec::new();
         for &(column, origin) in copy.columns.iter().filter(|(column, _)| can_hold_text(&copy.table.columns[*column])) {
             let treatment = origin.map_or(&Treatment::Copied, |origin| &table_plan.treatments[origin]);
-            let is_masked = !treatment.steps().is_empty();
+            let is_masked = treatment.is_masked();
             if is_masked && copy.is_confirmed || origin.is_some_and(|origin| !is_searched(&table_plan.table, origin)) {
                 continue;
             }
@@ -378,9 +351,9 @@ impl Scanner<'_> {
                 self.is_kept(treatment),
                 min_matches,
             ));
-            carried.push(Carried { column, form: ValueForm::Neutral });
+            carried.push(column);
         }
-        let scan = Scan::new(&*copy.source, copy.table.clone(), carried);
+        let scan = decoded_scan(&*copy.source, copy.table.clone(), &carried);
         let search = self.search.clone();
         if scan.columns.is_empty() {
             return Vec::new();
@@ -392,9 +365,6 @@ impl Scanner<'_> {
                 .zip(&column_ids)
                 .try_for_each(|(values, &column_id)| search.search_column(column_id, values, None))
         });
-        copy.chunks
-            .iter()
-            .map(|chunk| (crate::session::read_chunk(&copy.source, &scan, chunk), add.clone() as _))
-            .collect()
+        copy.chunks.iter().map(|chunk| (read_chunk(&copy.source, &scan, chunk), add.clone() as _)).collect()
     }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, StringArray};
 use veilflow_connectors::{Budget, Error, Result};
 use veilflow_udfs::{Fingerprint, FingerprintFilter, WordBuffer, searchable_text};
 
@@ -49,6 +49,20 @@ fn records(bytes: &[u8]) -> impl Iterator<Item = (u64, u32, u32)> {
     numbers.map(|number| ((number >> 64) as u64, (number >> 32) as u32, number as u32))
 }
 
+/// Returns the texts of `values`, and those of `other` if the two have the same number of texts.
+fn aligned_texts(values: &ArrayRef, other: Option<&ArrayRef>) -> Result<(StringArray, Option<StringArray>)> {
+    let texts = searchable_text(values).map_err(Error::internal)?;
+    let other = other.map(searchable_text).transpose().map_err(Error::internal)?;
+    let other = other.filter(|other| other.len() == texts.len());
+    Ok((texts, other))
+}
+
+fn count_number(counts_by_length: &mut [u64], fingerprint: Fingerprint) {
+    if let Some(count) = fingerprint.digits.and_then(|len| counts_by_length.get_mut(usize::from(len))) {
+        *count += 1;
+    }
+}
+
 impl LeakSearch {
     pub fn new(expected_values: u64, budget: Budget, folder: &Path) -> Self {
         let buckets = || Buckets::new(expected_values * RECORD_BYTES as u64, budget, folder.into());
@@ -69,12 +83,7 @@ impl LeakSearch {
 
     /// Adds a masked column's distinctive values, except those that are unchanged in `masked`.
     pub fn add_real(&self, origin: u32, values: &ArrayRef, masked: Option<&ArrayRef>) -> Result<()> {
-        let texts = searchable_text(values).map_err(Error::internal)?;
-        let masked = masked
-            .map(searchable_text)
-            .transpose()
-            .map_err(Error::internal)?
-            .filter(|masked| masked.len() == texts.len());
+        let (texts, masked) = aligned_texts(values, masked)?;
         let mut letters = WordBuffer::default();
         let mut fingerprints = Vec::with_capacity(texts.len());
         let mut recent = [0; 1024];
@@ -89,11 +98,7 @@ impl LeakSearch {
         let mut numbers = [0; CHANCE_DIGITS_LIMIT];
         for &fingerprint in &fingerprints {
             self.filter.insert(fingerprint);
-            fingerprint
-                .digits
-                .and_then(|len| numbers.get_mut(usize::from(len)))
-                .into_iter()
-                .for_each(|count| *count += 1);
+            count_number(&mut numbers, fingerprint);
         }
         self.numbers_by_length.iter().zip(numbers).for_each(|(total, count)| _ = total.fetch_add(count, Relaxed));
         self.values.fetch_add(fingerprints.len() as u64, Relaxed);
@@ -104,23 +109,14 @@ impl LeakSearch {
     /// Searches a column of the copy. With `before`, a match counts only if the source cell contained it too, because a
     /// mask may generate a real person's value by chance.
     pub fn search_column(&self, column: u32, values: &ArrayRef, before: Option<&ArrayRef>) -> Result<()> {
-        let texts = searchable_text(values).map_err(Error::internal)?;
-        let before = before
-            .map(searchable_text)
-            .transpose()
-            .map_err(Error::internal)?
-            .filter(|before| before.len() == texts.len());
+        let (texts, before) = aligned_texts(values, before)?;
         let mut letters = WordBuffer::default();
         let mut fingerprints = Vec::<Fingerprint>::new();
         let mut numbers = [0u64; CHANCE_DIGITS_LIMIT];
         for (row, text) in texts.iter().enumerate().filter_map(|(row, text)| Some((row, text?))) {
             let first = fingerprints.len();
             self.filter.candidates(text, &mut letters, |candidate| {
-                candidate
-                    .digits
-                    .and_then(|len| numbers.get_mut(usize::from(len)))
-                    .into_iter()
-                    .for_each(|count| *count += 1);
+                count_number(&mut numbers, candidate);
                 fingerprints.extend(self.filter.may_contain_fingerprint(candidate).then_some(candidate));
             });
             if let Some(before) = before.as_ref().filter(|_| fingerprints.len() > first) {

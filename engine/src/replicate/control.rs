@@ -92,9 +92,8 @@ impl ControlStore {
     }
 
     pub async fn read_file(&mut self, replica_folder: &dyn ReplicaFolder) -> Result<Option<State>> {
-        let file =
-            replica_folder.read(FILE_NAME).await?.map(|bytes| SchemaState::parse::<StateFile>(&bytes)).transpose()?;
-        let Some(file) = file else { return Ok(None) };
+        let Some(bytes) = replica_folder.read(FILE_NAME).await? else { return Ok(None) };
+        let file: StateFile = SchemaState::parse(&bytes)?;
         self.saved_events = file.events;
         Ok(Some(file.state))
     }
@@ -182,14 +181,8 @@ impl ControlStore {
                     add(1, format!("{number}, {}", literal(&(piece.iter().collect::<String>() + "."))));
                 }
                 for (table, reason) in tables.iter().filter_map(|table| Some((table, table.suspended.as_ref()?))) {
-                    add(
-                        2,
-                        format!(
-                            "{}, {}",
-                            truncated_literal(&table.watched.name.to_string(), 300),
-                            truncated_literal(reason, 1000)
-                        ),
-                    );
+                    let name = truncated_literal(&table.watched.name.to_string(), 300);
+                    add(2, format!("{name}, {}", truncated_literal(reason, 1000)));
                 }
             }
         }

@@ -98,6 +98,10 @@ impl HistoryPeriod {
     }
 }
 
+fn no_changes(options: &Options) -> ChangeSet {
+    ChangeSet { bytes_left: options.budget().working_bytes(), ..ChangeSet::default() }
+}
+
 /// Opens the source's log and the target, and reads the stored state.
 async fn open(flow: &Flow, options: &Options) -> Result<(Box<dyn ChangeLog>, ReplicaSink, Option<State>), RunError> {
     let (source, endpoint, task) = endpoints(flow, options).await?;
@@ -117,10 +121,7 @@ type SharedEndpoint = Arc<dyn veilflow_connectors::Endpoint>;
 async fn endpoints(flow: &Flow, options: &Options) -> Result<(SharedEndpoint, SharedEndpoint, String), RunError> {
     let Some((source, target)) = flow.source().zip(flow.only_target()) else {
         crate::Job::plan(flow.clone(), Purpose::Copy, options.clone()).await?;
-        return Err(RunError::refused(Error::new(
-            "a replica needs exactly one target",
-            "write a separate flow for each target",
-        )));
+        return Err(RunError::refusal("a replica needs exactly one target", "write a separate flow for each target"));
     };
     let label = match target.to_string() {
         url if url.contains("://") => url,
@@ -201,25 +202,14 @@ impl<'a> Replicator<'a> {
                 for warning in warnings.iter() {
                     observer.on_event(&Event::new(EventKind::History, warning.message.clone()));
                 }
-                State {
-                    schema: SchemaState {
-                        format_version: state::FORMAT_VERSION,
-                        source_lineage,
-                        ..SchemaState::default()
-                    },
-                    ..State::default()
-                }
+                let schema =
+                    SchemaState { format_version: state::FORMAT_VERSION, source_lineage, ..SchemaState::default() };
+                State { schema, ..State::default() }
             }
         };
-        if flow.masks()
-            && state
-                .schema
-                .key_fingerprint
-                .as_ref()
-                .is_some_and(|stored_fingerprint| Some(stored_fingerprint) != key_fingerprint.as_ref())
-        {
+        if flow.masks() && state.schema.key_fingerprint.is_some() && state.schema.key_fingerprint != key_fingerprint {
             let help = "use the original key, or run with `--remove` and start again with mode `replace`";
-            return Err(RunError::refused(Error::new("the replica was masked with another key", help)));
+            return Err(RunError::refusal("the replica was masked with another key", help));
         }
         let source = flow
             .source()
@@ -228,30 +218,26 @@ impl<'a> Replicator<'a> {
             .await?;
         if source.lineage() != state.schema.source_lineage {
             let help = "run with `--remove`, and start again with mode `replace`";
-            return Err(RunError::refused(Error::new("the target is a replica of another database", help)));
+            return Err(RunError::refusal("the target is a replica of another database", help));
         }
         drop(source);
         state.schema.key_fingerprint = key_fingerprint;
         let new_position = log.attach(Some(&*state.position).filter(|position| !position.is_empty())).await?;
         status.task.clone_from(&sink.control.task);
-        let touched = ChangeSet { bytes_left: options.budget().working_bytes(), ..ChangeSet::default() };
-        let policy = flow.replication.clone().unwrap_or_default();
-        let flow = flow.clone().with_replace_mode();
-        let period = HistoryPeriod::start();
         let mut replicator = Self {
-            flow,
-            policy,
+            flow: flow.clone().with_replace_mode(),
+            policy: flow.replication.clone().unwrap_or_default(),
             options,
             log,
             sink,
             state,
-            touched,
+            touched: no_changes(options),
             observer,
             cancel,
             status,
             loaded_rows: 0,
             failed_rounds: 0,
-            period,
+            period: HistoryPeriod::start(),
         };
         if let Some(position) = new_position {
             if !replicator.state.position.is_empty() {
@@ -271,8 +257,7 @@ impl<'a> Replicator<'a> {
     fn resume(&mut self, names: &[String]) -> Result<(), RunError> {
         for name in names {
             let mut tables = self.state.schema.tables.iter_mut();
-            let missing =
-                || RunError::refused(Error::new(format!("the replica has no table {name}"), "check its spelling"));
+            let missing = || RunError::refusal(format!("the replica has no table {name}"), "check its spelling");
             let table =
                 tables.find(|table| table.watched.name.to_string().eq_ignore_ascii_case(name)).ok_or_else(missing)?;
             table.resume();

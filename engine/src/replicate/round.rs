@@ -2,14 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use veilflow_connectors::{ChangeSet, Error, Table, TableName, WatchedTable};
-use veilflow_planner::{Goal, OnSchemaChange, Plan, Purpose, Replica, Treatment, TypeCheckDepth};
+use veilflow_connectors::{Error, Table, TableName, WatchedTable};
+use veilflow_planner::{Findings, Goal, OnSchemaChange, Plan, Purpose, Replica, Treatment, TypeCheckDepth};
 
-use super::check::refuse_on_errors;
 use super::control::EventKind;
 use super::fault::into_error;
 use super::state::{SchemaState, TrackedTable};
-use super::{Replicator, rows};
+use super::{Replicator, no_changes, rows};
 use crate::{Job, RunError, plans};
 
 fn short_hash(value: serde_json::Value) -> String {
@@ -47,11 +46,9 @@ impl Replicator<'_> {
             // A rename must not be applied twice, so the position moves past the renames now. That skips the other
             // changes before the position, so the tables that they affect are reloaded.
             std::mem::take(&mut self.touched.renames).iter().for_each(|rename| self.state.schema.rename(rename));
-            self.state
-                .schema
-                .tables
-                .iter_mut()
-                .for_each(|table| table.is_loaded &= !self.touched.tables.contains_key(&table.watched.serial));
+            for table in &mut self.state.schema.tables {
+                table.is_loaded &= !self.touched.tables.contains_key(&table.watched.serial);
+            }
             self.state.position.clone_from(&position);
         }
         let is_new_flow = self.state.schema.flow_hash != self.flow.hash;
@@ -63,7 +60,9 @@ impl Replicator<'_> {
         }
         let resolved = opened.resolve(Some(self.replica(&schema, source.catalog().clone(), is_new_flow))).await?;
         let plan = resolved.lower(Goal::new(Purpose::Copy, options.depth())).await?;
-        refuse_on_errors(plan.obstacles_to_replication())?;
+        let mut obstacles = Findings::default();
+        obstacles.add_all(None, plan.obstacles_to_replication());
+        obstacles.into_result()?;
         let replicated = self.review_tables(&plan, &mut schema, &lost_hidden_column).await?;
         let tables: Vec<&Table> = replicated.iter().map(|table| &*plan.tables[table.index].table).collect();
         // The log was read with the previous tables and keys, so the round must be repeated if those have changed.
@@ -86,27 +85,17 @@ impl Replicator<'_> {
         schema.amend(&mut catalog);
         catalog.has_changed = !is_new_flow;
         let mut ignored = Vec::new();
+        let mut checked_tables = HashSet::new();
         for (index, table) in schema.tables.iter().enumerate() {
             ignored.extend(table.is_ignored.then_some((index, None)));
-            ignored.extend(
-                (0..table.columns.len())
-                    .filter(|&column| table.columns[column].is_ignored)
-                    .map(|column| (index, Some(column))),
-            );
+            let columns = (0..table.columns.len()).filter(|&column| table.columns[column].is_ignored);
+            ignored.extend(columns.map(|column| (index, Some(column))));
+            if table.is_checked || table.suspended.is_some() {
+                checked_tables.insert(table.watched.name.clone());
+            }
         }
-        Replica {
-            catalog: catalog.into(),
-            ignored,
-            keeps_names: self.policy.on_schema_change == OnSchemaChange::Ignore,
-            checked_tables: schema
-                .tables
-                .iter()
-                .filter(|table| table.is_checked || table.suspended.is_some())
-                .map(|table| table.watched.name.clone())
-                .collect(),
-
-            must_decode: !self.sink.is_database(),
-        }
+        let keeps_names = self.policy.on_schema_change == OnSchemaChange::Ignore;
+        Replica { catalog: catalog.into(), ignored, keeps_names, checked_tables, must_decode: !self.sink.is_database() }
     }
 
     /// Decides whether to replicate, reload or suspend each table, and records the decision in `schema`.
@@ -124,10 +113,8 @@ impl Replicator<'_> {
             self.suspend(&mut schema.tables[state_indexes[name]], error)?;
         }
         let routed: Vec<usize> = (0..plan.tables.len()).filter(|&index| target.routes[index].is_some()).collect();
-        let obstacles = self
-            .log
-            .check_followable(&routed.iter().map(|&index| &*plan.tables[index].table).collect::<Vec<_>>())
-            .await?;
+        let tables: Vec<&Table> = routed.iter().map(|&index| &*plan.tables[index].table).collect();
+        let obstacles = self.log.check_followable(&tables).await?;
         let mut replicated = Vec::new();
         for (index, obstacle) in routed.into_iter().zip(obstacles) {
             let table_plan = &plan.tables[index];
@@ -138,7 +125,7 @@ impl Replicator<'_> {
             let name = &table_plan.table.name;
             let tracked = &mut schema.tables[state_index];
             let is_hidden = |column: usize| {
-                table_plan.treatments[column].is_left_out() || !table_plan.treatments[column].steps().is_empty()
+                table_plan.treatments[column].is_left_out() || table_plan.treatments[column].is_masked()
             };
             let lacks_rule = |&column: &usize| {
                 let was_hidden = tracked.columns[column].was_hidden;
@@ -193,9 +180,7 @@ impl Replicator<'_> {
                 );
             }
             let rules = table_plan
-                .treatments
-                .iter()
-                .flat_map(Treatment::steps)
+                .steps()
                 .map(|step| (step.rule.to_value(), step.when.as_ref().map(|condition| condition.expr.to_string())));
             let table_subset = &plan.subset.tables[index];
             let hidden: Vec<bool> = (0..table_plan.treatments.len())
@@ -218,7 +203,7 @@ impl Replicator<'_> {
                     .collect::<Vec<_>>()
             };
             // A table is reloaded if a new version of its rules produces different values.
-            let version = table_plan.treatments.iter().flat_map(Treatment::steps).map(|step| step.rule.version()).max();
+            let version = table_plan.steps().map(|step| step.rule.version()).max();
             let version =
                 version.filter(|&version| version > 1).map(|version| format!(" v{version}")).unwrap_or_default();
             let contents = format!("{contents} {}{version}", table_plan.table.storage);
@@ -229,11 +214,9 @@ impl Replicator<'_> {
                 self.touched.add(tracked.watched.serial, None);
                 tracked.is_behind = true;
             }
-            tracked
-                .columns
-                .iter_mut()
-                .enumerate()
-                .for_each(|(column, tracked_column)| tracked_column.was_hidden = Some(is_hidden(column)));
+            for (column, tracked_column) in tracked.columns.iter_mut().enumerate() {
+                tracked_column.was_hidden = Some(is_hidden(column));
+            }
             tracked.is_loaded &= !is_changed;
             tracked.is_checked = true;
             tracked.contents = contents;
@@ -242,11 +225,9 @@ impl Replicator<'_> {
         }
         // A table that the flow no longer includes must be reloaded if it is included again.
         let kept: HashSet<usize> = replicated.iter().map(|table| table.state_index).collect();
-        schema
-            .tables
-            .iter_mut()
-            .enumerate()
-            .for_each(|(state_index, table)| table.is_loaded &= kept.contains(&state_index));
+        for (state_index, table) in schema.tables.iter_mut().enumerate() {
+            table.is_loaded &= kept.contains(&state_index);
+        }
         Ok(replicated)
     }
 
@@ -372,11 +353,7 @@ impl Replicator<'_> {
         }
         self.log.confirm(&state.position);
         self.state = state;
-        let changes = std::mem::replace(
-            &mut self.touched,
-            ChangeSet { bytes_left: self.options.budget().working_bytes(), ..ChangeSet::default() },
-        )
-        .changes;
+        let changes = std::mem::replace(&mut self.touched, no_changes(self.options)).changes;
         self.on_commit(changes, lag_ms);
         Ok(true)
     }

@@ -6,8 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use veilflow_connectors::{
-    Batches, Carried, ChangedKeys, Column, Error, Load, Result, Table, Type, UniqueKey, ValueForm, WatchedTable,
-    in_parallel,
+    Batches, ChangedKeys, Column, Error, Load, Result, Table, Type, UniqueKey, WatchedTable, in_parallel,
 };
 use veilflow_planner::{ColumnAction, Plan, RuleStep, SubsetRows, TablePlan};
 
@@ -101,9 +100,8 @@ async fn masked_rows(
     let mut table = plan.tables[index].clone();
     let ids = filtered_rows(plan, index, keys.as_deref().map(|keys| (watched, keys))).await?;
     table.bind(SubsetRows { ids, ..SubsetRows::default() }, &plan.context().key).await?;
-    let physical_plan = PhysicalPlan::new(table.masked_rows(), Vec::new()).await?;
-    let chunks = (0..table.chunks().len()).map(|chunk| physical_plan.chunk(chunk)).collect();
-    let rows = in_parallel(chunks, plan.context().budget.workers());
+    let physical_plan = PhysicalPlan::new(table.masked_rows()).await?;
+    let rows = in_parallel(physical_plan.chunks().collect(), plan.context().budget.workers());
     Ok(rows.map(move |batch| batch?.project(&projection).map_err(Error::internal)).boxed())
 }
 
@@ -122,11 +120,8 @@ fn masked_keys(
     let mut columns = Vec::new();
     let mut masked = Vec::new();
     for ((column, _), values) in watched.key.iter().zip(values) {
-        let target_column = carried
-            .iter()
-            .position(|carried_column| carried_column == column)
-            .and_then(|position| load.carried().nth(position));
-        columns.push(target_column.ok_or_else(|| Error::internal("a key is not carried"))?.clone());
+        let target_column = carried.iter().zip(load.carried()).find(|(carried_column, _)| *carried_column == column);
+        columns.push(target_column.ok_or_else(|| Error::internal("a key is not carried"))?.1.clone());
         masked.push(match plan.treatments[*column].steps().first().and_then(RuleStep::mask) {
             Some(mask) => mask.apply(&values, &[]).map_err(|cause| {
                 Error::new(cause.to_string(), "correct the source").within(plan.table.label(*column))
@@ -137,8 +132,7 @@ fn masked_keys(
     let primary_key =
         Some(UniqueKey { columns: columns.iter().map(|column| column.name.clone()).collect(), ..UniqueKey::default() });
     let load = Load::of(Table { name: load.table.name.clone(), columns, primary_key, ..Table::default() });
-    let fields =
-        load.columns.iter().map(|column| Carried { form: ValueForm::Neutral, ..*column }.plain_field(&load.table));
-    let batch = RecordBatch::try_new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()).into(), masked);
+    let fields: Vec<_> = load.carried().map(|column| column.ty.field(&column.name)).collect();
+    let batch = RecordBatch::try_new(arrow::datatypes::Schema::new(fields).into(), masked);
     Ok((load, batch.map_err(Error::internal)?))
 }

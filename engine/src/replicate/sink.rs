@@ -38,7 +38,6 @@ impl ReplicaSink {
         let replica_folder = target.lake().map(|lake| lake.replica_folder());
         let mut control = ControlStore::new(task);
         let mut lock = None;
-        let mut editor = None;
         let state = match replica_folder.as_deref() {
             Some(replica_folder) => {
                 lock = Some(replica_folder.lock().await?);
@@ -50,10 +49,9 @@ impl ReplicaSink {
                 let opened = endpoint.open_editor().await.map_err(|error| {
                     if error.kind == ErrorKind::Unsupported { Error { help, ..error } } else { error }
                 });
-                control.read_tables(&mut **editor.insert(opened?)).await?
+                control.read_tables(&mut *opened?).await?
             }
         };
-        drop(editor);
         let sink = Self {
             endpoint,
             target,
@@ -144,12 +142,8 @@ impl ReplicaSink {
         let mut prepared = Vec::new();
         for change in changes {
             let index = Some(change.index);
-            prepared.push((
-                self.prepare(&change.load, change.keys.as_ref().map(|(load, _)| load))
-                    .await
-                    .map_err(|error| (index, error))?,
-                change,
-            ));
+            let key = change.keys.as_ref().map(|(load, _)| load);
+            prepared.push((self.prepare(&change.load, key).await.map_err(|error| (index, error))?, change));
         }
         self.editor().await.map_err(|error| (None, error))?;
         let (Some(editor), control) = (self.editor.as_deref_mut(), &self.control) else { return Ok(()) };

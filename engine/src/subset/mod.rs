@@ -8,7 +8,6 @@ mod start;
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem::take;
-use std::path::Path;
 use std::sync::Arc;
 
 pub use counts::{RelationshipCounts, SubsetCounts, TableCounts};
@@ -16,10 +15,11 @@ pub(crate) use follow::ids;
 use follow::{FollowContext, Follower, collect_ids, slices};
 use futures::{StreamExt, TryStreamExt, stream};
 use pairs::PairBudget;
-use start::{all_rows, start_rows};
+pub(crate) use start::all_rows;
+use start::start_rows;
 use tokio::sync::Semaphore;
-use veilflow_connectors::{Budget, Diagnostic, LinkDirection, Result, RowFinder, RowSet};
-use veilflow_planner::{Edge, Plan, SubsetRows};
+use veilflow_connectors::{Diagnostic, LinkDirection, Result, RowFinder, RowSet};
+use veilflow_planner::{Edge, Plan, RunContext, SubsetRows};
 
 /// The number of parents whose children are counted at a time, for a relationship with a `limit`.
 const PARENTS_PER_SLICE: usize = 1 << 19;
@@ -32,7 +32,8 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub async fn of(plan: &Plan, finder: &dyn RowFinder, budget: Budget, temp_dir: &Path) -> Result<Self> {
+    pub async fn of(plan: &Plan, finder: &dyn RowFinder) -> Result<Self> {
+        let RunContext { budget, temp_dir, .. } = plan.context();
         let pair_budget = PairBudget {
             bytes_left: budget.working_bytes().into(),
             run_bytes: budget.working_bytes() / 8 / budget.workers(),
@@ -260,19 +261,15 @@ impl<'a> Traversal<'a> {
         };
         let tables = &self.tables;
         let context = &self.context;
-        let new = &new;
-        let new_required = &new_required;
         let edges =
             if toward == LinkDirection::Children { &tables[table].to_children } else { &tables[table].to_parents };
         let mut edge_states = self.edge_states.iter_mut();
         let mut skipped = 0;
         let mut traversals = Vec::new();
         for &index in edges {
-            traversals.extend(
-                edge_states
-                    .nth(index - skipped)
-                    .map(|edge_state| follow_edge(index, edge_state, toward, [new, new_required], tables, context)),
-            );
+            if let Some(edge_state) = edge_states.nth(index - skipped) {
+                traversals.push(follow_edge(index, edge_state, toward, [&new, &new_required], tables, context));
+            }
             skipped = index + 1;
         }
         stream::iter(traversals).buffered(context.workers).try_collect().await

@@ -43,11 +43,9 @@ impl Digest {
             let digest = digest??;
             total.count += digest.count;
             total.rows = total.rows.wrapping_add(digest.rows);
-            total
-                .columns
-                .iter_mut()
-                .zip(digest.columns)
-                .for_each(|(sum, column_digest)| *sum = sum.wrapping_add(column_digest));
+            for (sum, column_digest) in total.columns.iter_mut().zip(digest.columns) {
+                *sum = sum.wrapping_add(column_digest);
+            }
         }
         Ok(total)
     }

@@ -10,12 +10,8 @@ use veilflow_planner::{Edge, Plan, TargetPlan};
 use super::Verification;
 use crate::subset::ids;
 
-async fn count(mut batches: Batches, count_batch: impl Fn(&arrow::array::RecordBatch) -> usize) -> Result<u64> {
-    let mut total = 0;
-    while let Some(batch) = batches.try_next().await? {
-        total += count_batch(&batch) as u64;
-    }
-    Ok(total)
+async fn count(batches: Batches, count_batch: impl Fn(&arrow::array::RecordBatch) -> usize) -> Result<u64> {
+    batches.try_fold(0, |total, batch| std::future::ready(Ok(total + count_batch(&batch) as u64))).await
 }
 
 async fn count_orphans(finder: &dyn RowFinder, link: &Link) -> Result<u64> {

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use digest::{CanonicalForm, Digest, DigestColumn};
 use keys::KeyChecker;
 use serde::Serialize;
-use veilflow_connectors::{
-    Carried, Error, Result, Scan, Source, Table, Type, ValueForm, best_match, match_table_names,
+use veilflow_connectors::{Error, Result, Source, Table, Type, best_match, match_table_names};
+use veilflow_planner::{
+    Finder, Plan, TablePlan, TargetPlan, Treatment, TypeCheckDepth, decoded_scan, is_readable, widen,
 };
-use veilflow_planner::{ColumnAction, Finder, Plan, TablePlan, TargetPlan, Treatment, TypeCheckDepth, widen};
 
 use crate::leaks::{self, CopiedTable, LeakScan};
 use crate::session::{PhysicalPlan, read_chunk};
@@ -145,6 +145,7 @@ impl Verifier<'_> {
                 None => check.differences.push(format!("the target has no column {name}")),
             }
         }
+        let copy_columns: Vec<usize> = column_pairs.iter().map(|(_, copy_column)| *copy_column).collect();
         let opened = async {
             copy.unreadable_reason.clone().map_or(Ok(()), |obstacle| Err(Error::from(obstacle)))?;
             let text_columns = column_pairs.iter().filter(|(column, _)| plan.table.columns[*column].ty == Type::TEXT);
@@ -152,49 +153,40 @@ impl Verifier<'_> {
                 .widen_lossy_to_text(&mut copy, &text_columns.map(|(_, position)| *position).collect::<Vec<_>>())
                 .await?;
             let chunks = self.copy.chunks(&copy).await?;
-            widen(
-                &**self.copy,
-                &mut copy,
-                column_pairs.iter().map(|(_, copy_column)| *copy_column).collect(),
-                &chunks,
-                TypeCheckDepth::Thorough,
-            )
-            .await
-            .map(|()| chunks)
+            widen(&**self.copy, &mut copy, copy_columns.clone(), &chunks, TypeCheckDepth::Thorough)
+                .await
+                .map(|()| chunks)
         };
         let chunks = match opened.await {
-            Ok(chunks) if !column_pairs.is_empty() => chunks,
-            outcome => {
-                return Ok(Err(outcome
-                    .err()
-                    .unwrap_or_else(|| Error::new("the target's table has none of the columns", ""))));
+            Ok(_) if column_pairs.is_empty() => {
+                return Ok(Err(Error::new("the target's table has none of the columns", "")));
             }
+            Ok(chunks) => chunks,
+            Err(unreadable) => return Ok(Err(unreadable)),
         };
         let mut columns = Vec::new();
         let mut expected = Vec::new();
         let mut actual = Vec::new();
         let carried: Vec<usize> = plan.carried().collect();
-        for (index, &(column, copy_column)) in column_pairs
-            .iter()
-            .enumerate()
-            .filter(|(_, (column, _))| self.unverifiable_reason(&plan.treatments[*column]).is_none())
-            .collect::<Vec<_>>()
-        {
-            let steps = plan.treatments[column].steps();
+        for (index, &(column, copy_column)) in column_pairs.iter().enumerate() {
+            let treatment = &plan.treatments[column];
+            if self.unverifiable_reason(treatment).is_some() {
+                continue;
+            }
             let ty = &plan.table.columns[column].ty;
             let is_money =
                 *ty == Type::Other && copy.columns[copy_column].native.iter().any(|native| native.type_name == "money");
             let form = if is_money {
                 Some(CanonicalForm::Money)
             } else {
-                CanonicalForm::of(ty, &copy.columns[copy_column].ty, !steps.is_empty())
+                CanonicalForm::of(ty, &copy.columns[copy_column].ty, treatment.is_masked())
             };
             let Some(form) = form else {
                 self.unchecked
                     .push(format!("{}: the target stores its values in a different format", plan.table.label(column)));
                 continue;
             };
-            let is_in_row_hash = !steps.iter().any(|step| matches!(step.action, ColumnAction::Shuffle(_)));
+            let is_in_row_hash = !treatment.is_shuffled();
             expected.push(DigestColumn {
                 index: carried.partition_point(|&other| other < column),
                 ty: ty.clone(),
@@ -204,15 +196,9 @@ impl Verifier<'_> {
             actual.push(DigestColumn { index, ty: copy.columns[copy_column].ty.clone(), form, is_in_row_hash });
             columns.push(column);
         }
-        let masked = PhysicalPlan::new(plan.masked_rows(), Vec::new()).await?;
-        let expected =
-            Digest::of((0..plan.chunks().len()).map(|chunk| masked.chunk(chunk)).collect(), expected, self.workers)
-                .await?;
-        let scan = Scan::new(
-            &**self.copy,
-            Arc::new(copy),
-            column_pairs.iter().map(|&(_, column)| Carried { column, form: ValueForm::Neutral }).collect(),
-        );
+        let masked = PhysicalPlan::new(plan.masked_rows()).await?;
+        let expected = Digest::of(masked.chunks().collect(), expected, self.workers).await?;
+        let scan = decoded_scan(&**self.copy, copy, &copy_columns);
         let batches = chunks.iter().map(|chunk| read_chunk(self.copy, &scan, chunk)).collect();
         let actual = match Digest::of(batches, actual, self.workers).await {
             Ok(actual) => actual,
@@ -238,10 +224,9 @@ impl Verifier<'_> {
             |position: usize| column_pairs.iter().find(|(_, column)| *column == position).map(|(origin, _)| *origin);
         let is_read = |&position: &usize| {
             let column = &scan.table.columns[position];
-            origin(position).is_some()
-                || !column.absent && column.unreadable_reason.is_none() && !self.copy.may_have_type_mismatch(&column.ty)
+            origin(position).is_some() || is_readable(column) && !self.copy.may_have_type_mismatch(&column.ty)
         };
-        let is_checked = |column: usize| plan.treatments[column].steps().is_empty() || columns.contains(&column);
+        let is_checked = |column: usize| !plan.treatments[column].is_masked() || columns.contains(&column);
         let has_differences = !check.differences.is_empty();
         self.copied.push(CopiedTable {
             source: self.copy.clone(),
@@ -263,18 +248,13 @@ fn differences(plan: &TablePlan, columns: &[usize], expected: &Digest, actual: &
     if expected.count != actual.count {
         return vec![format!("it has {} rows, and should have {}", actual.count, expected.count)];
     }
-    let differing =
-        columns.iter().enumerate().filter(|(part, _)| expected.columns[*part] != actual.columns[*part]).map(
-            |(_, &column)| {
-                let from = if plan.treatments[column].steps().is_empty() {
-                    "the source's"
-                } else {
-                    "what its rule produces with this key"
-                };
-                format!("the values of {} differ from {from}", plan.table.columns[column].name)
-            },
-        );
-    match differing.collect::<Vec<_>>() {
+    let describe = |&column: &usize| {
+        let from =
+            if plan.treatments[column].is_masked() { "what its rule produces with this key" } else { "the source's" };
+        format!("the values of {} differ from {from}", plan.table.columns[column].name)
+    };
+    let differing = columns.iter().enumerate().filter(|(part, _)| expected.columns[*part] != actual.columns[*part]);
+    match differing.map(|(_, column)| describe(column)).collect::<Vec<_>>() {
         none if none.is_empty() && expected.rows != actual.rows => {
             vec!["each column has the right values, but they are not in the right rows".into()]
         }
