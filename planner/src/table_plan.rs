@@ -71,7 +71,7 @@ impl TablePlan {
         self.bind_with_chunks(chunks, rows, key).await
     }
 
-    /// The number of chunks that hold the separate rows of [`Rows`], and the number of those rows.
+    /// The number of chunks that hold the separate rows of [`SubsetRows`], and the number of those rows.
     pub fn separate_counts(&self) -> (usize, u64) {
         self.chunked.archive_split.as_ref().map_or((0, 0), |(chunks, [rows, _])| (*chunks, rows.len()))
     }

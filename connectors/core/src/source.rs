@@ -87,7 +87,7 @@ pub trait Source: Send + Sync {
         carried.plain_field(table)
     }
 
-    /// Whether a column can be read as [`Form::Verbatim`].
+    /// Whether a column can be read as [`ValueForm::Verbatim`].
     fn supports_verbatim(&self, table: &Table, column: usize) -> bool {
         table.columns[column].native.as_ref().is_some_and(|native| native.supports_verbatim)
     }
@@ -106,7 +106,7 @@ pub trait Source: Send + Sync {
     async fn chunks(&self, table: &Table) -> Result<Vec<Chunk>>;
 
     /// Returns chunks that cover `rows`, given the chunks of the whole table. A chunk also contains other rows, unless
-    /// it is a [`Part::Ids`].
+    /// it is a [`ChunkRange::Ids`].
     async fn chunks_of(&self, table: &Table, rows: &RowSet, whole: &[Chunk]) -> Result<Vec<Chunk>> {
         let looks_up = match self.finder() {
             Some(finder) => finder.supports_id_lookup(table).await?,
@@ -222,7 +222,7 @@ pub struct Scan {
     pub table: Arc<Table>,
     pub columns: Vec<Carried>,
     pub schema: SchemaRef,
-    /// The row ids that a [`Part::Ids`] refers to.
+    /// The row ids that a [`ChunkRange::Ids`] refers to.
     pub rows: Option<Arc<RowSet>>,
     /// Whether batches have the rows' ids as one more column, after those of `schema`.
     pub with_ids: bool,
@@ -272,7 +272,7 @@ impl Scan {
         empty.extended([vec![id_type; ids_of.len()], vec![Type::TEXT; texts]].concat())
     }
 
-    /// Returns a chunk's row ids, if the chunk is a [`Part::Ids`].
+    /// Returns a chunk's row ids, if the chunk is a [`ChunkRange::Ids`].
     pub fn ids_in(&self, part: &ChunkRange) -> Option<RowSet> {
         let (&ChunkRange::Ids { first, count }, Some(rows)) = (part, &self.rows) else { return None };
         let mut ids = rows.iter();

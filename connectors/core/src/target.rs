@@ -89,7 +89,7 @@ pub trait Staging: Send + Sync {
 
     /// Writes one chunk of the `load`th table, atomically. A chunk is retried only after a transient error, so a target
     /// in which a retry could duplicate rows must return a non-transient one. Chunks arrive in any order, up to
-    /// [`TargetCapabilities::writers`] at once. `mark` is stored for [`Finished`].
+    /// [`TargetCapabilities::writers`] at once. `mark` is stored for [`FinishedChunk`].
     async fn write_chunk(&self, load: usize, chunk: usize, mark: &str, batches: Batches) -> Result<Receipt>;
 
     /// Returns what another process needs to write chunks of a table. The handle contains no secret. It is `None` if

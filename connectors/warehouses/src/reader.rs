@@ -36,7 +36,7 @@ impl Warehouse {
     pub fn parse(url: &str, environment: &Environment) -> Result<Self> {
         if url.to_lowercase().starts_with("trino") {
             let url_format = "trino://user@host:8080/catalog/schema";
-            let port = if url.starts_with("trino:") { 8080 } else { 443 };
+            let port = if url.to_lowercase().starts_with("trino:") { 8080 } else { 443 };
             let address = Address::parse(url, url_format, port, &["session.*", "extra_credential.*"])?;
             return match address.path.contains('/') {
                 true => Ok(Self { address, key_file: None }),
