@@ -10,7 +10,8 @@ use arrow::datatypes::Schema;
 use serde_json::{Value, json};
 use sqlparser::ast::{self, BinaryOperator, DataType, Expr, Ident, visit_expressions_mut};
 use sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
-use veilflow_connectors::{Definition, DefinitionKind, Definitions, PortableDefinition, Table};
+use veilflow_connectors::tokens::{SQLITE, Token, splice, tokens};
+use veilflow_connectors::{Definition, DefinitionKind, Definitions, PortableDefinition, Table, literal};
 use veilflow_udfs::{Key, Mask, Rule};
 
 use crate::constraints::slot_for;
@@ -29,6 +30,17 @@ pub fn parse_condition(sql: &str, system: &str) -> Option<Expr> {
         _ => &PostgreSqlDialect {},
     };
     (sql.len() <= MAX_CONDITION_BYTES).then(|| crate::sql_parser(dialect, sql).ok()?.parse_expr().ok())?
+}
+
+/// Rewrites SQLite's `GLOB 'a*'`, which sqlparser does not know, as `REGEXP '^a.*$'`.
+fn globs_as_patterns(sql: &str) -> String {
+    let words = tokens(&SQLITE, sql);
+    let globs = words.windows(2).filter(|pair| pair[0].is("glob") && pair[1].is_string());
+    let rewrite = |pair: &[Token]| {
+        let pattern = pair[1].value().replace('.', "[.]").replace('+', "[+]").replace('?', ".").replace('*', ".*");
+        (pair[0].start..pair[1].end(), format!("REGEXP {}", literal(&format!("^{pattern}$"))))
+    };
+    splice(sql, globs.map(rewrite))
 }
 
 /// The elements of PostgreSQL's `ARRAY[...]`.
@@ -53,12 +65,8 @@ pub struct CheckConstraint {
 
 impl CheckConstraint {
     /// For a domain's constraint, `value` is the column that `VALUE` refers to.
-    fn read(definition: &Definition, table: &Table, value: Option<&str>) -> Option<Self> {
-        let sql = match &definition.portable {
-            Some(PortableDefinition::Check(sql)) => sql,
-            _ => definition.statements.first()?.split_once(" CHECK ")?.1,
-        };
-        let mut condition = parse_condition(sql, &definition.system)?;
+    fn read(sql: &str, system: &str, table: &Table, value: Option<&str>) -> Option<Self> {
+        let mut condition = parse_condition(&globs_as_patterns(sql), system)?;
         let mut check = Self::default();
         let _ = visit_expressions_mut(&mut condition, |expr| {
             check.translate(expr, table, value);
@@ -89,7 +97,8 @@ impl CheckConstraint {
             Expr::AllOp { left, compare_op: BinaryOperator::NotEq, right } => {
                 elements(right).map(|list| in_list(left, list, true))
             }
-            Expr::RLike { negated: false, expr, pattern, .. } => {
+            Expr::RLike { negated: false, expr, pattern, .. }
+            | Expr::BinaryOp { left: expr, op: BinaryOperator::Regexp, right: pattern } => {
                 Some(Expr::BinaryOp { left: expr.clone(), op: BinaryOperator::PGRegexMatch, right: pattern.clone() })
             }
             _ => None,
@@ -132,7 +141,15 @@ impl<'a> CheckConstraints<'a> {
         let owners = domains.chain([(definition.id.as_str(), None)]);
         let checks = owners
             .flat_map(|(owner, value)| self.by_owner.get(owner).into_iter().flatten().map(move |check| (check, value)));
-        checks.filter_map(|(check, value)| CheckConstraint::read(check, table, value)).collect()
+        let conditions = checks.filter_map(|(check, value)| match &check.portable {
+            Some(PortableDefinition::Check(sql)) => Some((sql.as_str(), value)),
+            _ => Some((check.statements.first()?.split_once(" CHECK ")?.1, value)),
+        });
+        // MariaDB keeps a column's constraint in the column's definition.
+        let members = definition.shape.iter().flat_map(|shape| &shape.members);
+        let of_columns = members.filter_map(|member| Some((member.clause.as_ref()?.split_once(" CHECK ")?.1, None)));
+        let read = |(sql, value)| CheckConstraint::read(sql, &definition.system, table, value);
+        conditions.chain(of_columns).filter_map(read).collect()
     }
 }
 

@@ -105,7 +105,7 @@ async fn draft_lines(source: &dyn Source, selection: &Selection, budget: Budget)
         let checks = checks.for_table(table);
         let mut tester = None;
         if ids.iter().any(|id| CheckTester::is_needed(&checks, id.1)) {
-            let sample = Sample::read(source, table, &readable_columns(table)).await?;
+            let sample = Sample::read_for_checks(source, table, &readable_columns(table)).await?;
             tester = Some(CheckTester::new(checks, sample, &compiler));
         }
         for id in ids {

@@ -92,6 +92,12 @@ impl Sample {
     /// Samples `columns`, except those that discovery classifies by their type alone.
     pub async fn read(source: &dyn Source, table: &Table, columns: &[usize]) -> Result<Self> {
         let sample = Chunk { part: ChunkRange::Sample, estimated_rows: 0 };
+        Self::read_chunks(source, table, &without_booleans(table, columns), &[sample], SAMPLE_BYTES).await
+    }
+
+    /// Like [`Self::read`], with the boolean columns too, because a constraint may use them.
+    pub async fn read_for_checks(source: &dyn Source, table: &Table, columns: &[usize]) -> Result<Self> {
+        let sample = Chunk { part: ChunkRange::Sample, estimated_rows: 0 };
         Self::read_chunks(source, table, columns, &[sample], SAMPLE_BYTES).await
     }
 
@@ -106,7 +112,8 @@ impl Sample {
             return Ok(None);
         }
         let max_bytes = (budget.working_bytes() / budget.workers() / 4).min(2 * SAMPLE_BYTES);
-        let full = Self::read_chunks(source, &self.table, columns, &chunks, max_bytes).await?;
+        let columns = without_booleans(&self.table, columns);
+        let full = Self::read_chunks(source, &self.table, &columns, &chunks, max_bytes).await?;
         Ok((rows(&full) >= rows(self)).then_some(full))
     }
 
@@ -128,7 +135,7 @@ impl Sample {
         let is_blob = |column_spec: &ColumnSpec| column_spec.kind == Kind::Bytes && column_spec.max_chars.is_none();
         let is_time = |column_spec: &ColumnSpec| matches!(column_spec.kind, Kind::Date | Kind::Timestamp);
         let is_informative = |column_spec: &ColumnSpec| {
-            !is_blob(column_spec) && !matches!(column_spec.kind, Kind::Geometry | Kind::SearchVector | Kind::Boolean)
+            !is_blob(column_spec) && !matches!(column_spec.kind, Kind::Geometry | Kind::SearchVector)
         };
         let all = of_kind(&is_informative);
         let without_times = of_kind(&|column_spec| is_informative(column_spec) && !is_time(column_spec));
@@ -154,6 +161,10 @@ impl Sample {
         let read = self.batches.iter().find_map(|rows| rows.column_by_name(&column.name));
         read.cloned().unwrap_or_else(|| new_empty_array(&column.ty.arrow()))
     }
+}
+
+fn without_booleans(table: &Table, columns: &[usize]) -> Vec<usize> {
+    columns.iter().copied().filter(|&column| column_spec(&table.columns[column]).kind != Kind::Boolean).collect()
 }
 
 /// Reads up to about `max_bytes` of the chunks, widening types as needed. Also returns whether it reached the limit.

@@ -143,3 +143,61 @@ fn a_connection_string_with_a_secret_is_drafted_as_a_variable() {
     let draft = folder.veilflow(&["init", "t.csv", "--target", "odbc:DSN=shop;Uid=me;Pwd=canary"]).exits(0);
     assert!(draft.hides("canary").stdout.contains("${TARGET_URL}"));
 }
+
+/// Eight invented people, whose last names are in none of the word lists.
+const USERS: &str = "CREATE TABLE users (id integer PRIMARY KEY, full_name text, username text, email text);
+    WITH names (first, last) AS (VALUES ('Quillon', 'Zabrowek'), ('Ysolde', 'Threlkin'), ('Ottokar', 'Vexhall'),
+        ('Brisca', 'Nuvolan'), ('Thessaly', 'Ormquist'), ('Corvin', 'Pellastre'), ('Marisel', 'Drovnik'), ('Ulvard', 'Kestrane'))
+    INSERT INTO users (full_name, username, email)
+    SELECT first || ' ' || last, lower(substr(first, 1, 1) || last), lower(last) || '@example.org' FROM names;";
+
+#[test]
+fn answers_to_sensitive_questions_are_masked_and_stay_with_their_questions() {
+    let folder = Folder::with_database(&format!(
+        "{USERS} CREATE TABLE questions (id integer PRIMARY KEY, label text);
+         INSERT INTO questions VALUES (1, 'HIV status'), (2, 'Are you pregnant?');
+         CREATE TABLE answers (id integer PRIMARY KEY, user_id int REFERENCES users, question_id int REFERENCES questions,
+                               value text NOT NULL);
+         INSERT INTO answers (user_id, question_id, value)
+         SELECT u.id, q.id, iif(q.id = 1, iif(u.id % 3, 'negative', 'positive'), iif(u.id % 3, 'no', 'yes')) FROM users u, questions q"
+    ));
+    init_and_run(&folder, "in.db", "out.db");
+    let keys = "SELECT id, user_id, question_id FROM answers ORDER BY id";
+    assert_eq!(folder.select("out.db", keys), folder.select("in.db", keys));
+    assert_eq!(folder.select("out.db", "SELECT count(DISTINCT length(value)) <= 1 FROM answers"), "1");
+    assert!(!folder.holds_text("out.db", "positive"));
+}
+
+#[test]
+fn names_and_logins_in_keys_settings_and_host_names_reach_neither_the_draft_nor_the_copy() {
+    let folder = Folder::with_database(&format!(
+        "{USERS} CREATE TABLE cache (key text PRIMARY KEY, value text);
+         INSERT INTO cache SELECT 'user:' || username, json_object('email', email) FROM users;
+         CREATE TABLE customers (id integer PRIMARY KEY, profile json);
+         INSERT INTO customers SELECT id, json_object('emergency', json_object(full_name, '+1415867530' || id),
+                                                      'home', json_array(round(48.85661 + id * 0.013, 5))) FROM users;
+         CREATE TABLE settings (key text PRIMARY KEY, value text);
+         INSERT INTO settings VALUES ('site_name', 'Helpdesk'), ('dpo', 'Leovanne Zabrisk');
+         CREATE TABLE devices (id integer PRIMARY KEY, hostname text);
+         INSERT INTO devices (hostname) VALUES ('Eleanors-Laptop.local'), ('Margarets-Laptop.local'), ('Davids-Phone')"
+    ));
+    let flow = init_and_run(&folder, "in.db", "out.db").to_lowercase();
+    for text in ["Zabrowek", "qzabrowek", "Zabrisk", "Eleanors", "48.86961"] {
+        assert!(!flow.contains(&text.to_lowercase()) && !folder.holds_text("out.db", text), "{text} in\n{flow}");
+    }
+    assert!(folder.holds_text("out.db", "Helpdesk"));
+}
+
+#[test]
+fn the_draft_keeps_dates_in_documents_valid_and_obeys_globs_and_checks_on_flags() {
+    let folder = Folder::with_database(&format!(
+        "{USERS} CREATE TABLE orders (id integer PRIMARY KEY, user_id int REFERENCES users, doc json);
+         INSERT INTO orders SELECT id, id, json_object('card_exp', '2026-0' || id || '-01') FROM users;
+         CREATE TABLE patients (id integer PRIMARY KEY, mrn text CHECK (mrn GLOB 'MRN-[0-9]*'), sex text, pregnant boolean,
+                                CHECK (NOT pregnant OR sex = 'F'));
+         INSERT INTO patients (mrn, sex, pregnant)
+         SELECT 'MRN-' || (481516 + 7919 * (8 * a.id + b.id)), iif(a.id % 2, 'M', 'F'), a.id % 4 = 0 FROM users a, users b"
+    ));
+    init_and_run(&folder, "in.db", "out.db");
+    assert_eq!(folder.select("out.db", "SELECT count(date(doc ->> 'card_exp')) FROM orders"), "8");
+}

@@ -1,7 +1,7 @@
 //! Decides whether a column or a path may be copied, by looking for evidence that it is personal or secret.
 
 use super::categories::*;
-use super::content::{could_be_name, is_full_name, is_phone, is_street};
+use super::content::{could_be_name, is_full_name, is_phone, is_street, is_unlisted_name};
 use super::names::{Mention, Name, Role};
 use super::profile::{Profile, Shape};
 use super::vocabulary::{CODES, IDS, LISTS, NUMBERS, PAPERS, PEOPLE, THINGS, TITLES};
@@ -94,7 +94,7 @@ impl FieldContext<'_> {
     }
 
     /// Whether longer values contain personal details. In a table about people, one value with a name, a street or a
-    /// phone number is enough. Elsewhere, half of the values must have a phone number.
+    /// phone number is enough. Elsewhere, half of the values must have a phone number or an owner's name.
     fn has_embedded_person(&self) -> bool {
         let has_contact = |value: &str| {
             let parts = || value.split([',', ';']).map(str::trim);
@@ -103,10 +103,14 @@ impl FieldContext<'_> {
             };
             value.split(' ').count() > 2 && parts().any(has_phone)
         };
+        // A device is often named after its owner, as in `Ana's iPad` or `Anas-iPad.local`.
+        let has_owner = |value: &str| {
+            let owners = value.split([' ', '_', '.']).filter_map(|word| word.strip_suffix("'s"));
+            owners.chain(value.split_once("s-").map(|(owner, _)| owner)).any(is_given_name)
+        };
         let mentions_person = |value: &str| {
             let words: Vec<&str> = value.split([' ', '_', '.']).collect();
-            let has_owner = words.iter().filter_map(|word| word.strip_suffix("'s")).any(is_given_name);
-            has_owner
+            has_owner(value)
                 || has_contact(value)
                 || words.len() > 2 && (is_street(value) || words.windows(2).any(|pair| is_full_name(&pair.join(" "))))
         };
@@ -116,6 +120,7 @@ impl FieldContext<'_> {
                 self.profile.any(mentions_person)
             } else {
                 self.profile.at_least_percent(50, has_contact)
+                    || self.profile.distinct >= 3 && self.profile.at_least_percent(50, has_owner)
             }
     }
 
@@ -269,7 +274,7 @@ impl FieldContext<'_> {
     }
 
     fn classify_setting(&self) -> Option<Detection> {
-        let name = self.profile.all(is_full_name).then_some(&FULL_NAME);
+        let name = self.profile.all(|value| is_full_name(value) || is_unlisted_name(value)).then_some(&FULL_NAME);
         unsure(name.or(self.profile.all(is_phone).then_some(&PHONE))?)
     }
 

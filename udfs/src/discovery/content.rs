@@ -253,6 +253,12 @@ pub fn is_full_name(value: &str) -> bool {
         })
 }
 
+/// Whether the value is a name of several words, none of which discovery knows from the names of columns.
+pub fn is_unlisted_name(value: &str) -> bool {
+    let is_unknown = |word: &str| word.len() > 3 && !super::names::Name::read(word).is_readable();
+    value.contains(' ') && could_be_name(value) && value.split(' ').all(is_unknown)
+}
+
 /// Whether the value looks like a person's name, even one that is not in the name lists.
 pub fn could_be_name(value: &str) -> bool {
     name_words(value)

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::content::is_full_name;
+use super::content::{is_full_name, is_unlisted_name};
 use super::finder::finds;
 use super::names::Name;
 use super::vocabulary::PEOPLE;
@@ -19,7 +19,13 @@ fn is_data(key: &str) -> bool {
     let is_name =
         |word: &String| word.len() > 3 && !super::is_common_word(word) && (is_given_name(word) || is_family_name(word));
     let has_name = name.mentions.is_empty() && name.role.is_none() && name.words.iter().any(is_name);
+    // Caches have keys such as `user:jdoe`.
+    let has_login = key.split_once([':', '/']).is_some_and(|(kind, rest)| {
+        Name::read(kind).words.last().is_some_and(|word| PEOPLE.has(word)) && !Name::read(rest).is_readable()
+    });
     key.len() > 80
+        || has_login
+        || is_unlisted_name(key)
         || key.contains(['"', '@', '*'])
         || key.contains(char::is_control)
         || has_name

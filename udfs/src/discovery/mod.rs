@@ -124,10 +124,12 @@ pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<ColumnClassification>>
         .zip(&trait_lists)
         .map(|(subject, is_list)| if *is_list { TableSubject::Things } else { *subject })
         .collect();
+    let questionnaires: Vec<bool> =
+        tables.iter().zip(&trait_lists).map(|(table, is_list)| *is_list || asks_about_traits(table)).collect();
     let column_subjects: Vec<Vec<TableSubject>> = tables
         .iter_mut()
         .zip(&subjects)
-        .map(|(table, subject)| classify_table(table, *subject, &trait_lists))
+        .map(|(table, subject)| classify_table(table, *subject, &trait_lists, &questionnaires))
         .collect();
     follow::clear_repeats_of_things(&mut tables, &subjects);
     let origins = follow::follow(&mut tables, &subjects);
@@ -156,9 +158,20 @@ pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<ColumnClassification>>
     tables.iter().enumerate().map(verdicts).collect()
 }
 
+/// Whether a table has a label such as "Religion", as a list of a form's questions may.
+fn asks_about_traits(table: &TableProfile) -> bool {
+    let names_trait = |label: &str| Name::read(label).mentions.iter().any(|mention| *mention.category == TRAIT);
+    table.fields.iter().any(|field| field.name.role == Some(names::Role::Label) && field.profile.any(names_trait))
+}
+
 /// Classifies every field, and returns the subject of each column. A document column can be about people even if its
 /// table is not.
-fn classify_table(table: &mut TableProfile, subject: TableSubject, trait_lists: &[bool]) -> Vec<TableSubject> {
+fn classify_table(
+    table: &mut TableProfile,
+    subject: TableSubject,
+    trait_lists: &[bool],
+    questionnaires: &[bool],
+) -> Vec<TableSubject> {
     let mut subjects = vec![subject; table.columns.len()];
     let identity_columns =
         table.fields.iter().filter(|field| field.path.is_none() && field.sensitivity() == Some(Sensitivity::Identity));
@@ -180,6 +193,7 @@ fn classify_table(table: &mut TableProfile, subject: TableSubject, trait_lists: 
             subjects[column] = TableSubject::People;
         }
     }
+    let key_column_of = |column: usize| table.columns[column].1.as_ref()?.key_column;
     for field in &mut table.fields {
         let mut topic = Topic::of(&table.signals.name, identities[field.column]);
         topic.has_people_as_rows |= field.ancestors.first().is_some_and(|ancestor| ancestor.has(&vocabulary::PEOPLE));
@@ -193,14 +207,20 @@ fn classify_table(table: &mut TableProfile, subject: TableSubject, trait_lists: 
         } else {
             subjects[field.column]
         };
-        let refers_to_trait =
-            field.path.is_none() && table.parents[field.column].is_some_and(|parent| trait_lists[parent]);
-        field.detection = match refers_to_trait && subject == TableSubject::People {
-            true => {
-                Some(Detection { category: &TRAIT, evidence: "by the table that it refers to".into(), is_sure: true })
-            }
-            false if field.is_keys => classify_keys(field, subject),
-            false => field.classify(&table.signals.name, subject, topic),
+        let refers_to = |column: usize, tables: &[bool]| {
+            subject == TableSubject::People && table.parents[column].is_some_and(|parent| tables[parent])
+        };
+        let by_parent = |evidence: &str| Detection { category: &TRAIT, evidence: evidence.into(), is_sure: true };
+        // In a table of answers, the trait is in the value. The key only says which question was asked.
+        let is_question = (0..table.columns.len()).any(|column| key_column_of(column) == Some(field.column));
+        let is_answer = key_column_of(field.column).is_some_and(|key| refers_to(key, questionnaires));
+        field.detection = if field.path.is_none() && !is_question && refers_to(field.column, trait_lists) {
+            Some(by_parent("by the table that it refers to"))
+        } else if field.is_keys {
+            classify_keys(field, subject)
+        } else {
+            let detection = field.classify(&table.signals.name, subject, topic);
+            detection.or_else(|| is_answer.then(|| by_parent("by the questions that its key refers to")))
         };
     }
     let is_location = |field: &Field| field.holds(&POSTAL_CODE) || field.holds(&categories::CITY);

@@ -66,6 +66,11 @@ impl SharedOptions {
         if field.profile.shape == super::profile::Shape::Uuid && category.hides_identifiers() {
             rules.insert(0, "uuid".into());
         }
+        // Scrambling the digits of a date would give an impossible one.
+        let is_scrambled = rules.first().is_some_and(|rule| rule == "format_preserving");
+        if is_scrambled && field.profile.shape == super::profile::Shape::Date && !is_number {
+            rules.splice(0..0, BIRTH_DATE.rules());
+        }
         rules.push("format_preserving".into());
         // A multidimensional array cannot be masked element by element.
         if field.column_spec.kind == Kind::Other

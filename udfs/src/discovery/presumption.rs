@@ -67,6 +67,7 @@ impl FieldContext<'_> {
         !self.name.has(&EVENTS)
             && (is_old
                 || self.category_by_name(false).is_some()
+                || self.name.is_cryptic() && self.ancestors.len() > 2 && self.topic.has_people_as_rows
                 || self.name.role.is_none() && !self.name.is_readable() && self.topic.has_people_as_rows && is_spread)
     }
 
@@ -157,12 +158,12 @@ impl FieldContext<'_> {
             _ if self.topic.has_people_as_rows && self.name.has_any_word(EARNINGS) && profile.shape != Shape::Flag => {
                 &PAY
             }
-            // Amounts do not have six decimal places, but coordinates do.
+            // Amounts do not have five or six decimal places, but coordinates do.
             None | Some(Role::Amount)
                 if !has_few_values
                     && !self.name.has_any_word(RATIOS)
                     && profile.most(|value| {
-                        is_degrees(value) && value.split('.').nth(1).is_some_and(|digits| digits.len() == 6)
+                        is_degrees(value) && value.split('.').nth(1).is_some_and(|digits| matches!(digits.len(), 5 | 6))
                     }) =>
             {
                 &COORDINATES
