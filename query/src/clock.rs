@@ -107,11 +107,8 @@ impl ScalarUDFImpl for TimezoneUdf {
         let zone: Tz = name.parse()?;
         let times = call.args[1].to_array(call.number_rows)?;
         let fail_on_overflow = CastOptions { safe: false, ..CastOptions::default() };
-        let zoned = cast_with_options(
-            &times,
-            &DataType::Timestamp(TimeUnit::Microsecond, Some(name.into())),
-            &fail_on_overflow,
-        )?;
+        let zoned_type = DataType::Timestamp(TimeUnit::Microsecond, Some(name.into()));
+        let zoned = cast_with_options(&times, &zoned_type, &fail_on_overflow)?;
         let instants = zoned.as_primitive::<Micros>();
         // Infinity is the same in every time zone.
         let to_local = |instant| {

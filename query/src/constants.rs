@@ -12,7 +12,7 @@ use veilflow_planner::{count_digits, to_datafusion};
 
 use crate::incompatibilities::{check_storage_class, refuse};
 use crate::lookups::{Lookup, Lookups};
-use crate::origin::Scope;
+use crate::origin::{Origin, Scope};
 
 /// Wraps `apply` in a scalar UDF, and returns a call to that UDF on `argument`.
 pub fn call_udf(
@@ -39,17 +39,14 @@ fn text_as_uuid(text: Expr) -> Expr {
             let digits = text.replace(['-', '{', '}'], "");
             let number = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32);
             number.map(u128::to_be_bytes).ok_or_else(|| {
-                Error::new(
-                    "a text that is compared with a UUID is not a valid UUID",
-                    "correct it, or cast the UUID to text",
-                )
+                let help = "correct it, or cast the UUID to text";
+                Error::new("a text that is compared with a UUID is not a valid UUID", help)
             })
         };
         let parsed: Vec<_> =
             values.as_string::<i32>().iter().map(|text| text.map(parse).transpose()).collect::<Result<_>>()?;
-        Ok(Arc::new(
-            FixedSizeBinaryArray::try_from_sparse_iter_with_size(parsed.into_iter(), 16).map_err(Error::internal)?,
-        ))
+        let uuids = FixedSizeBinaryArray::try_from_sparse_iter_with_size(parsed.into_iter(), 16);
+        Ok(Arc::new(uuids.map_err(Error::internal)?))
     })
 }
 
@@ -58,12 +55,10 @@ fn literal_text(expr: &Expr) -> Option<String> {
     match expr {
         Expr::Literal(value, _) if !value.is_null() => match value {
             ScalarValue::Utf8(text) => text.clone(),
-            number if number.data_type().is_numeric() => Some(
-                texts(&number.to_array().ok()?, &Type::of(&Field::new("", number.data_type(), true))?)
-                    .ok()?
-                    .value(0)
-                    .into(),
-            ),
+            number if number.data_type().is_numeric() => {
+                let ty = Type::of(&Field::new("", number.data_type(), true))?;
+                Some(texts(&number.to_array().ok()?, &ty).ok()?.value(0).into())
+            }
             _ => None,
         },
         Expr::Negative(inner) => literal_text(inner).map(|digits| format!("-{digits}")),
@@ -89,6 +84,7 @@ pub fn coerce(
     }
     let Some(ty) = scope.type_of(subject).filter(|_| literal_text(subject).is_none()) else { return Ok(()) };
     let origin = scope.origin(subject);
+    let origin_grammar = origin.as_ref().and_then(Origin::grammar);
     let native_type =
         origin.as_ref().and_then(|origin| origin.column().native.as_ref()).map_or("", |native| &native.type_name);
     check_storage_class(subject, scope)?;
@@ -115,9 +111,7 @@ pub fn coerce(
         }
         *other = match (&ty, text) {
             (Type::Integer { .. } | Type::Float { .. }, Some(_))
-                if is_text
-                    && native_type.is_empty()
-                    && origin.iter().any(|origin| origin.grammar() == Some(Grammar::Sqlite)) =>
+                if is_text && native_type.is_empty() && origin_grammar == Some(Grammar::Sqlite) =>
             {
                 return refuse("a text that is compared with numbers in a column with no type", "leave the quotes out");
             }
@@ -147,10 +141,8 @@ pub fn coerce(
                 if scope.grammar.is_some()
                     && text.get("2024-01-31".len()..).is_some_and(|time| time.contains(['+', '-', 'Z'])) =>
             {
-                return refuse(
-                    "a time with an offset that is compared with a timestamp without a time zone",
-                    "leave the offset out",
-                );
+                let what = "a time with an offset that is compared with a timestamp without a time zone";
+                return refuse(what, "leave the offset out");
             }
             (Type::Time { .. } | Type::Duration { .. }, Some(text)) if is_mysql && text.matches(':').count() != 2 => {
                 return refuse("a time that lacks its minutes or seconds", "write it as 'HH:MM:SS'");
@@ -163,14 +155,8 @@ pub fn coerce(
                 cast(other.clone(), DataType::Timestamp(TimeUnit::Microsecond, zone.map(Arc::from)))
             }
             (Type::Float { bits }, Some(text)) if let Ok(number) = text.parse::<f64>() => {
-                if (is_text || is_list)
-                    && *bits == 32
-                    && origin.iter().any(|origin| origin.grammar() == Some(Grammar::Postgres))
-                {
-                    lit(number as f32)
-                } else {
-                    lit(number)
-                }
+                let is_real = (is_text || is_list) && *bits == 32 && origin_grammar == Some(Grammar::Postgres);
+                if is_real { lit(number as f32) } else { lit(number) }
             }
             (Type::Decimal { .. } | Type::Integer { .. }, Some(text))
                 if is_text && let Some((whole, fraction)) = count_digits(&text) =>
@@ -179,11 +165,7 @@ pub fn coerce(
             }
             // MySQL compares a date as midnight on that day. DataFusion, like PostgreSQL, drops the time instead.
             (Type::Date, Some(text))
-                if is_text
-                    && text.len() > 10
-                    && origin
-                        .iter()
-                        .any(|origin| matches!(origin.grammar(), Some(Grammar::MySql | Grammar::Sqlite))) =>
+                if is_text && text.len() > 10 && matches!(origin_grammar, Some(Grammar::MySql | Grammar::Sqlite)) =>
             {
                 cast(lit(text), DataType::Timestamp(TimeUnit::Microsecond, None))
             }
@@ -197,12 +179,10 @@ pub fn coerce(
                 lit(ScalarValue::Date32(Some(sign as i32 * i32::MAX)))
             }
             (Type::Timestamp { zone, .. }, Some(text)) if is_text => {
-                let zoned_origin = origin.clone().filter(|origin| {
-                    zone.is_some() && matches!(origin.grammar(), Some(Grammar::Postgres | Grammar::MySql))
-                });
+                let is_zoned = zone.is_some() && matches!(origin_grammar, Some(Grammar::Postgres | Grammar::MySql));
                 let instant = match infinity_sign(&text) {
                     Some(sign) => Some(sign * i64::MAX),
-                    None => zoned_origin.and_then(|origin| {
+                    None => origin.clone().filter(|_| is_zoned).and_then(|origin| {
                         lookups.get_or_queue(Lookup::Instant(origin, text.clone())).values().next().copied()
                     }),
                 };
@@ -238,8 +218,6 @@ fn coerce_to_duration(interval: &mut Expr, scope: Scope) -> datafusion::common::
 }
 
 fn infinity_sign(text: &str) -> Option<i64> {
-    [("infinity", 1), ("-infinity", -1)]
-        .into_iter()
-        .find(|(word, _)| text.eq_ignore_ascii_case(word))
-        .map(|(_, sign)| sign)
+    let signs = [("infinity", 1), ("-infinity", -1)];
+    signs.into_iter().find(|(word, _)| text.eq_ignore_ascii_case(word)).map(|(_, sign)| sign)
 }

@@ -12,6 +12,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
+use veilflow_connectors::sql::Joined;
 use veilflow_connectors::{
     Batches, Budget, Carried, Column, Error, Grammar, ROW_ID, Result, RowFinder, RowSet, Scan, Source, Table, Type,
     ValueForm, exact_cast, quote, texts,
@@ -47,9 +48,8 @@ pub fn open_finder<'a>(
             max_rows.unwrap_or(0) < memory as u64 / HASH_JOIN_BYTES_PER_ROW;
         let context = memory_bounded_context(config, budget, temp_dir)?;
         for table in tables {
-            context
-                .register_table(TableReference::bare(registered_name(&table.base_scan.table)), Arc::new(table))
-                .map_err(from_datafusion)?;
+            let name = TableReference::bare(registered_name(&table.base_scan.table));
+            context.register_table(name, Arc::new(table)).map_err(from_datafusion)?;
         }
         Ok(Arc::new(DataFusionFinder(context)) as _)
     })
@@ -68,7 +68,7 @@ pub fn memory_bounded_context(mut config: SessionConfig, budget: Budget, temp_di
 }
 
 fn registered_name(table: &Table) -> String {
-    table.name.schema.iter().chain([&table.name.name]).cloned().collect::<Vec<_>>().join(".")
+    table.name.schema.iter().chain([&table.name.name]).joined(".")
 }
 
 #[async_trait]
@@ -82,11 +82,8 @@ impl RowFinder for DataFusionFinder {
     }
 
     async fn select(&self, table: &Table, list: &str, _: Option<&RowSet>, condition: &str) -> Result<String> {
-        Ok(format!(
-            "SELECT {list} {ROW_ID} FROM {} AS {} WHERE {condition}",
-            quote(&registered_name(table)),
-            quote(&table.name.name)
-        ))
+        let from = format!("{} AS {}", quote(&registered_name(table)), quote(&table.name.name));
+        Ok(format!("SELECT {list} {ROW_ID} FROM {from} WHERE {condition}"))
     }
 
     /// Compares keys as the database that the files were copied from did, according to the manifest.

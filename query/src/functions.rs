@@ -76,10 +76,8 @@ pub fn correct(mut expr: Expr, scope: Scope) -> Result<Expr> {
             if TEXT_FUNCTIONS.split_whitespace().any(|name| name == call.name()) {
                 call.args.iter_mut().for_each(|argument| unpad(argument, scope));
             }
-            let propagates_null = match call.name() {
-                "concat" | "greatest" | "least" => scope.grammar == Some(Grammar::MySql),
-                _ => false,
-            };
+            let propagates_null =
+                scope.grammar == Some(Grammar::MySql) && matches!(call.name(), "concat" | "greatest" | "least");
             if propagates_null
                 && let Some(has_no_null) = call.args.iter().cloned().map(Expr::is_not_null).reduce(Expr::and)
             {
@@ -93,21 +91,14 @@ pub fn correct(mut expr: Expr, scope: Scope) -> Result<Expr> {
 
 fn check_call(call: &ScalarFunction, scope: Scope) -> Result<()> {
     let is_mysql = scope.grammar == Some(Grammar::MySql);
+    let is_portable = |specifier: &str| specifier.starts_with(|c| "YymdHISTjabp".contains(c));
     match (call.name(), &call.args[..]) {
         ("to_char", [_, format]) if !string_literal(format).contains('%') => {
             refuse("a format of `to_char` with no `%`", "write it as for strftime, such as '%Y-%m'")
         }
-        ("to_char", [_, format])
-            if is_mysql
-                && string_literal(format)
-                    .split('%')
-                    .skip(1)
-                    .any(|rest| !rest.starts_with(|c| "YymdHISTjabp".contains(c))) =>
-        {
-            refuse(
-                "a date format that MySQL reads in another way",
-                "use only %Y, %m, %d, %H, %S and %T, or use `extract`",
-            )
+        ("to_char", [_, format]) if is_mysql && !string_literal(format).split('%').skip(1).all(is_portable) => {
+            let help = "use only %Y, %m, %d, %H, %S and %T, or use `extract`";
+            refuse("a date format that MySQL reads in another way", help)
         }
         ("date_part", [part, _]) if is_mysql && string_literal(part).eq_ignore_ascii_case("week") => {
             refuse("a week number", "group by `date_trunc('week', ...)`, which starts on Mondays")
@@ -115,10 +106,8 @@ fn check_call(call: &ScalarFunction, scope: Scope) -> Result<()> {
         ("date_part", [part, _])
             if scope.grammar == Some(Grammar::Postgres) && string_literal(part).eq_ignore_ascii_case("second") =>
         {
-            refuse(
-                "`extract` of a second, which loses its fraction",
-                "extract `microsecond`, which includes the seconds",
-            )
+            let help = "extract `microsecond`, which includes the seconds";
+            refuse("`extract` of a second, which loses its fraction", help)
         }
         ("date_part", [part, span])
             if !string_literal(part).eq_ignore_ascii_case("epoch")

@@ -40,9 +40,10 @@ pub fn check_syntax(statement: &ast::Statement, grammar: Grammar) -> Result<()> 
 
 struct SyntaxChecker(Grammar);
 
-fn mentions(expr: &ast::Expr, name: &ast::Ident) -> bool {
+/// Whether the expression contains this unqualified name, in any case.
+pub fn mentions(expr: &ast::Expr, name: &str) -> bool {
     let visit = |part: &ast::Expr| match part {
-        ast::Expr::Identifier(other) if other.value.eq_ignore_ascii_case(&name.value) => ControlFlow::Break(()),
+        ast::Expr::Identifier(other) if other.value.eq_ignore_ascii_case(name) => ControlFlow::Break(()),
         _ => ControlFlow::Continue(()),
     };
     ast::visit_expressions(expr, visit).is_break()
@@ -53,21 +54,15 @@ impl Visitor for SyntaxChecker {
 
     fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<Result<()>> {
         use ast::DataType::*;
-        match expr {
-            ast::Expr::Cast { data_type, .. } if self.0 != Grammar::Sqlite => match data_type {
-                Char(Some(_)) | Character(Some(_)) | Varchar(Some(_)) | CharacterVarying(Some(_)) => {
-                    ControlFlow::Break(refuse(
-                        "a cast to text of a given length",
-                        "write `left`, or leave the length out",
-                    ))
-                }
-                Timestamp(Some(..6), _) => {
-                    ControlFlow::Break(refuse("a cast that rounds a time", "write `date_trunc`, which truncates"))
-                }
-                _ => ControlFlow::Continue(()),
-            },
-            _ => ControlFlow::Continue(()),
-        }
+        let ast::Expr::Cast { data_type, .. } = expr else { return ControlFlow::Continue(()) };
+        ControlFlow::Break(match data_type {
+            _ if self.0 == Grammar::Sqlite => return ControlFlow::Continue(()),
+            Char(Some(_)) | Character(Some(_)) | Varchar(Some(_)) | CharacterVarying(Some(_)) => {
+                refuse("a cast to text of a given length", "write `left`, or leave the length out")
+            }
+            Timestamp(Some(..6), _) => refuse("a cast that rounds a time", "write `date_trunc`, which truncates"),
+            _ => return ControlFlow::Continue(()),
+        })
     }
 
     /// Inside an ORDER BY expression, a database prefers a table's column to an alias, and DataFusion prefers the alias.
@@ -79,8 +74,8 @@ impl Visitor for SyntaxChecker {
         let keys = || sorts.iter().map(|sort| &sort.expr).filter(|key| !matches!(key, ast::Expr::Identifier(_)));
         for item in &select.projection {
             if let ast::SelectItem::ExprWithAlias { expr, alias } = item
-                && (self.0 == Grammar::Postgres || mentions(expr, alias))
-                && keys().any(|key| mentions(key, alias))
+                && (self.0 == Grammar::Postgres || mentions(expr, &alias.value))
+                && keys().any(|key| mentions(key, &alias.value))
             {
                 let what = format!("the alias `{alias}` inside an expression of ORDER BY");
                 return ControlFlow::Break(refuse(&what, "write the expression in full, and use another alias"));
@@ -142,10 +137,8 @@ pub fn correct(expr: Expr, scope: Scope) -> Result<Expr> {
                 && (matches!(scope.type_of(left), Some(Type::Time { .. }))
                     || matches!(scope.type_of(right), Some(Type::Date | Type::Timestamp { .. }))) =>
         {
-            refuse(
-                "a sum or a difference of times that MySQL treats as numbers",
-                "subtract the results of `to_unixtime`",
-            )
+            let what = "a sum or a difference of times that MySQL treats as numbers";
+            refuse(what, "subtract the results of `to_unixtime`")
         }
         // DataFusion's integer arithmetic wraps on overflow, so compute in decimals and cast the result back.
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Plus | Minus | Multiply), right })
@@ -289,9 +282,8 @@ pub fn with_checked_sums(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> 
     }
     let widened = widened.data.recompute_schema()?;
     let narrowed = original_schema.iter().map(|(table, field)| {
-        Ok(Expr::from((table, field))
-            .cast_to(field.data_type(), widened.schema())?
-            .alias_qualified(table.cloned(), field.name()))
+        let column = Expr::from((table, field)).cast_to(field.data_type(), widened.schema())?;
+        Ok(column.alias_qualified(table.cloned(), field.name()))
     });
     let columns: Vec<Expr> = narrowed.collect::<Result<_>>()?;
     LogicalPlanBuilder::from(widened).project(columns)?.build().map(Transformed::yes)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::AsArray;
 use futures::TryStreamExt;
+use veilflow_connectors::sql::Joined;
 use veilflow_connectors::{Budget, Column, Error, Grammar, Result, RowFinder, Type, literal, quote};
 
 use crate::origin::Origin;
@@ -33,7 +34,7 @@ impl Lookups {
     pub fn get_or_queue(&mut self, lookup: Lookup) -> LookupResult {
         let key = match &lookup {
             Lookup::Matches(origin, text) => format!("{} {text}", origin.label()),
-            Lookup::Ranks(origins) => origins.iter().map(Origin::label).collect::<Vec<_>>().join(" and "),
+            Lookup::Ranks(origins) => origins.iter().map(Origin::label).joined(" and "),
             Lookup::Instant(_, text) => literal(text),
         };
         // Two sources can have the same table, and differ in collation or time zone.
@@ -59,14 +60,11 @@ impl Lookups {
                         result.insert(value.to_owned(), number);
                     }
                 }
-                budget
-                    .check_working_size(bytes, || {
-                        format!("the values of {}, which its database must compare,", origin.label())
-                    })
-                    .map_err(|error| Error {
-                        help: format!("{}, or compare its bytes, with `CAST(... AS BYTEA)`", error.help),
-                        ..error
-                    })?;
+                let what = || format!("the values of {}, which its database must compare,", origin.label());
+                budget.check_working_size(bytes, what).map_err(|error| Error {
+                    help: format!("{}, or compare its bytes, with `CAST(... AS BYTEA)`", error.help),
+                    ..error
+                })?;
             }
             self.results.insert(key, result.into());
         }
@@ -107,11 +105,8 @@ impl Lookup {
                 for origin in origins {
                     selects.push(select_values(origin, "IS NOT NULL").await?);
                 }
-                format!(
-                    "SELECT {value}, {} FROM ({}) t",
-                    number("dense_rank() OVER (ORDER BY v)"),
-                    selects.join(" UNION ALL ")
-                )
+                let rank = number("dense_rank() OVER (ORDER BY v)");
+                format!("SELECT {value}, {rank} FROM ({}) t", selects.join(" UNION ALL "))
             }
             Self::Instant(_, text) if is_postgres => {
                 format!("SELECT ''::text, (extract(epoch FROM {}::timestamptz) * 1000000)::int8::text", literal(text))

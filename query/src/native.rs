@@ -6,11 +6,13 @@ use std::ops::ControlFlow;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident,
     LimitClause, ObjectName, OrderByKind, Query, Select, SelectItem, SetExpr, Statement, TableFactor, Value, Visit,
-    Visitor, visit_expressions,
+    Visitor,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use veilflow_connectors::Grammar;
 use veilflow_planner::{sql_limits, sql_parser};
+
+use crate::incompatibilities::mentions;
 
 pub struct NativeQuery {
     pub sql: String,
@@ -37,11 +39,8 @@ impl NativeQuery {
         let mut checker = PushdownChecker { grammar, functions: Vec::new() };
         query.visit(&mut checker).continue_value()?;
         // MariaDB ignores the order of a subquery that has no limit.
-        if grammar == Grammar::MySql
-            && query.order_by.is_some()
-            && query.limit_clause.is_none()
-            && query.fetch.is_none()
-        {
+        let has_limit = query.limit_clause.is_some() || query.fetch.is_some();
+        if grammar == Grammar::MySql && query.order_by.is_some() && !has_limit {
             let limit = Some(Expr::value(Value::Number(u64::MAX.to_string(), false)));
             query.limit_clause = Some(LimitClause::LimitOffset { limit, offset: None, limit_by: Vec::new() });
         }
@@ -110,13 +109,7 @@ fn replace_first_argument(call: &mut Function, replacement: Expr) -> Option<Expr
 
 /// An ORDER BY or GROUP BY key can refer to an output column by alias or by position.
 fn may_name_a_mask(key: &Expr, masks: &[ResultMask]) -> bool {
-    let alias_search = visit_expressions(key, |expr| match expr {
-        Expr::Identifier(name) if masks.iter().any(|mask| mask.output_name.eq_ignore_ascii_case(&name.value)) => {
-            ControlFlow::Break(())
-        }
-        _ => ControlFlow::Continue(()),
-    });
-    alias_search.is_break() || matches!(key, Expr::Value(_) | Expr::Nested(_))
+    masks.iter().any(|mask| mentions(key, &mask.output_name)) || matches!(key, Expr::Value(_) | Expr::Nested(_))
 }
 
 /// Collects the names of the functions, and stops at anything that must not be sent to the database.

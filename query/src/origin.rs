@@ -103,13 +103,10 @@ impl Scope<'_> {
             _ => {
                 let mut parts = Vec::new();
                 match expr {
-                    Expr::Case(case) => parts.extend(
-                        case.when_then_expr
-                            .iter()
-                            .map(|(_, then)| then)
-                            .chain(&case.else_expr)
-                            .map(|part| (**part).clone()),
-                    ),
+                    Expr::Case(case) => {
+                        let results = case.when_then_expr.iter().map(|(_, then)| then).chain(&case.else_expr);
+                        parts.extend(results.map(|part| (**part).clone()));
+                    }
                     _ => drop(expr.apply_children(|part| {
                         parts.push(part.clone());
                         Ok(TreeNodeRecursion::Continue)
@@ -147,16 +144,12 @@ impl Scope<'_> {
                 if origins.iter().flatten().any(|other| !Arc::ptr_eq(&other.source, &first.source)) {
                     return None;
                 }
-                let is_mixed = origins
-                    .iter()
-                    .any(|other| other.as_ref().is_none_or(|other| other.is_derived || !other.is_same_column(&first)));
+                let is_first_column = |other: &Origin| !other.is_derived && other.is_same_column(&first);
+                let is_mixed = !origins.iter().all(|other| other.as_ref().is_some_and(is_first_column));
                 Some(Origin { is_derived: is_mixed, ..first })
             }
             _ => inner.origin(&Expr::Column(name.clone())).or_else(|| {
-                node.expressions()
-                    .iter()
-                    .find(|expr| expr.schema_name().to_string() == name.name)
-                    .and_then(|expr| inner.origin(expr))
+                inner.origin(node.expressions().iter().find(|expr| expr.schema_name().to_string() == name.name)?)
             }),
         }
     }

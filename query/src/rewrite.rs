@@ -32,10 +32,8 @@ pub fn match_database(
     let whole_query = query.clone();
     // Rewrite from the top down, so that each node's inputs are still in their original form.
     let rewrite = |node: LogicalPlan| {
-        let original_node = node.clone();
-        Rewriter { scope: Scope { node: &original_node, query: &whole_query, grammar, clock }, lookups }
-            .rewrite_node(node)
-            .map(Transformed::yes)
+        let scope = Scope { node: &node, query: &whole_query, grammar, clock };
+        Rewriter { scope, lookups }.rewrite_node(node.clone()).map(Transformed::yes)
     };
     Ok(query.transform_down_with_subqueries(rewrite)?.data)
 }
@@ -44,6 +42,9 @@ struct Rewriter<'a> {
     scope: Scope<'a>,
     lookups: &'a mut Lookups,
 }
+
+const NO_DATABASE: &str = "files have only the text of such values";
+const COMPUTED_VALUES: &str = "it compares computed values, which the database does not have";
 
 fn refuse_comparison<T>(origin: &Origin, reason: &str) -> Result<T> {
     let message = format!("the query cannot compare {} as its database does, because {reason}", origin.label());
@@ -58,10 +59,8 @@ fn refuse_comparison<T>(origin: &Origin, reason: &str) -> Result<T> {
 fn map_through_lookup(value: Expr, result: LookupResult, default: Option<i64>) -> Expr {
     call_udf(&format!("database_{:p}", Arc::as_ptr(&result)), [DataType::Utf8, DataType::Int64], value, move |values| {
         let missing = || {
-            Error::new(
-                "a value was read that its database did not compare",
-                "run the query again while nothing writes to the source",
-            )
+            let help = "run the query again while nothing writes to the source";
+            Error::new("a value was read that its database did not compare", help)
         };
         let number = |text: &str| result.get(text).copied().or(default).ok_or_else(missing);
         let numbers = values.as_string::<i32>().iter().map(|text| text.map(number).transpose());
@@ -103,14 +102,13 @@ impl Rewriter<'_> {
             _ => {}
         }
         let names = NamePreserver::new(&node);
+        let mut rewrite_part = |part: Expr| {
+            let corrected = functions::correct(incompatibilities::correct(part, scope)?, scope)?;
+            self.rewrite_expr(corrected).map(Transformed::yes)
+        };
         let rewrite = |expr: Expr| {
             let name = names.save(&expr);
-            Ok(expr
-                .transform_up(|part| {
-                    self.rewrite_expr(functions::correct(incompatibilities::correct(part, scope)?, scope)?)
-                        .map(Transformed::yes)
-                })?
-                .update_data(|expr| name.restore(expr)))
+            Ok(expr.transform_up(&mut rewrite_part)?.update_data(|expr| name.restore(expr)))
         };
         Ok(node.map_expressions(rewrite)?.data)
     }
@@ -128,12 +126,8 @@ impl Rewriter<'_> {
         let mut columns: Vec<Origin> = Vec::new();
         for origin in origins {
             match origin.filter(|origin| !origin.is_derived && Arc::ptr_eq(&origin.source, &first.source)) {
-                _ if first.grammar().is_none() => {
-                    return refuse_comparison(&first, "files have only the text of such values");
-                }
-                None => {
-                    return refuse_comparison(&first, "it compares computed values, which the database does not have");
-                }
+                _ if first.grammar().is_none() => return refuse_comparison(&first, NO_DATABASE),
+                None => return refuse_comparison(&first, COMPUTED_VALUES),
                 Some(origin) if is_padded(&origin) != is_padded(&first) => {
                     return refuse_comparison(&first, "only one side is padded with spaces");
                 }
@@ -153,15 +147,12 @@ impl Rewriter<'_> {
     }
 
     fn require_no_ties(&mut self, origins: Vec<Option<Origin>>) -> Result<()> {
-        let Some(lax_origin) = origins.iter().flatten().find(|origin| origin.comparison() == Comparison::Lax).cloned()
-        else {
-            return Ok(());
-        };
-        match has_ties(&self.ranks(origins)?) {
-            true => {
-                refuse_comparison(&lax_origin, "the database treats some values that are spelled differently as equal")
+        let lax_origin = origins.iter().flatten().find(|origin| origin.comparison() == Comparison::Lax).cloned();
+        match lax_origin {
+            Some(origin) if has_ties(&self.ranks(origins)?) => {
+                refuse_comparison(&origin, "the database treats some values that are spelled differently as equal")
             }
-            false => Ok(()),
+            _ => Ok(()),
         }
     }
 
@@ -179,11 +170,9 @@ impl Rewriter<'_> {
     /// Has the database compare a column with constants. `condition` is `None` if an operand is not a constant.
     fn match_in_database(&mut self, subject: &Expr, origin: Origin, condition: Option<String>) -> Result<Expr> {
         let condition = match condition {
-            _ if origin.grammar().is_none() => {
-                return refuse_comparison(&origin, "files have only the text of such values");
-            }
+            _ if origin.grammar().is_none() => return refuse_comparison(&origin, NO_DATABASE),
             Some(condition) if !origin.is_derived => condition,
-            _ => return refuse_comparison(&origin, "it compares computed values, which the database does not have"),
+            _ => return refuse_comparison(&origin, COMPUTED_VALUES),
         };
         let matching_values = self.lookups.get_or_queue(Lookup::Matches(origin, condition));
         Ok(match matching_values.len() {
@@ -200,21 +189,15 @@ impl Rewriter<'_> {
         {
             return self.rewrite_comparison(right, swapped, left);
         }
-        let threshold = if matches!(op, Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom) {
-            Comparison::Lax
-        } else {
-            Comparison::Collated
-        };
+        let is_equality = matches!(op, Eq | NotEq | IsDistinctFrom | IsNotDistinctFrom);
+        let threshold = if is_equality { Comparison::Lax } else { Comparison::Collated };
         incompatibilities::check_text_comparison(&left, &right, self.scope)?;
-        if threshold == Comparison::Collated {
+        if !is_equality {
             [&left, &right].into_iter().try_for_each(|side| incompatibilities::check_order(side, self.scope))?;
         }
         let is_null = |expr: &Expr| expr.as_literal().is_some_and(|value| value.is_null());
-        let Some(origin) = self
-            .inexact_origin(&left, threshold)
-            .or_else(|| self.inexact_origin(&right, threshold))
-            .filter(|_| !is_null(&left) && !is_null(&right))
-        else {
+        let origin = self.inexact_origin(&left, threshold).or_else(|| self.inexact_origin(&right, threshold));
+        let Some(origin) = origin.filter(|_| !is_null(&left) && !is_null(&right)) else {
             self.coerce(&mut left, vec![&mut right])?;
             self.coerce(&mut right, vec![&mut left])?;
             self.require_one_zone(&[&left, &right])?;
@@ -228,11 +211,8 @@ impl Rewriter<'_> {
             (Some(constant), _) => self.match_in_database(&left, origin, Some(format!("{op} {constant}"))),
             (None, _) => {
                 let ranks = self.ranks(vec![self.scope.origin(&left), self.scope.origin(&right)])?;
-                Ok(binary_expr(
-                    map_through_lookup(left, ranks.clone(), None),
-                    op,
-                    map_through_lookup(right, ranks, None),
-                ))
+                let rank_of = |value| map_through_lookup(value, ranks.clone(), None);
+                Ok(binary_expr(rank_of(left), op, rank_of(right)))
             }
         }
     }
@@ -274,10 +254,8 @@ impl Rewriter<'_> {
             }
             Expr::Between(range) => {
                 let low = self.rewrite_comparison((*range.expr).clone(), GtEq, (*range.low).clone())?;
-                return Ok(negated_if(
-                    range.negated,
-                    low.and(self.rewrite_comparison((*range.expr).clone(), LtEq, (*range.high).clone())?),
-                ));
+                let high = self.rewrite_comparison((*range.expr).clone(), LtEq, (*range.high).clone())?;
+                return Ok(negated_if(range.negated, low.and(high)));
             }
             Expr::InList(in_list) => match self.inexact_origin(&in_list.expr, Comparison::Lax) {
                 Some(origin) => {
@@ -350,10 +328,9 @@ impl Rewriter<'_> {
             Expr::AggregateFunction(call) => {
                 self.rewrite_sort(&mut call.params.order_by)?;
                 if ["min", "max"].contains(&call.func.name()) {
-                    call.params
-                        .args
-                        .iter()
-                        .try_for_each(|value| incompatibilities::check_extreme(value, self.scope))?;
+                    for value in &call.params.args {
+                        incompatibilities::check_extreme(value, self.scope)?;
+                    }
                 }
                 if call.params.distinct {
                     call.params.args.iter().try_for_each(|value| self.require_byte_equality(&[value]))?;

@@ -67,16 +67,14 @@ impl SchemaProvider for SourceSchemaProvider {
         let mut providers = Vec::<Arc<dyn TableProvider>>::new();
         for (source, table) in self.find(name) {
             let mut table = table.clone();
-            let has_zero_dates =
-                source.finder().is_some_and(|finder| finder.grammar() == veilflow_connectors::Grammar::MySql);
+            let has_zero_dates = source.finder().is_some_and(|finder| finder.grammar() == Grammar::MySql);
             if has_zero_dates && matches!(self.depth, TypeCheckDepth::Thorough) {
                 let columns: Vec<usize> = (0..table.columns.len()).collect();
                 source.widen_lossy_to_text(&mut table, &columns).await.map_err(to_datafusion)?;
             }
             let table = ChunkedTable::open(source, &table, self.depth, self.budget).await.map_err(to_datafusion)?;
-            let decimals = decimal_projection(&table, |name| self.query.contains(&name.to_lowercase()))
-                .await
-                .map_err(to_datafusion)?;
+            let is_used = |name: &str| self.query.contains(&name.to_lowercase());
+            let decimals = decimal_projection(&table, is_used).await.map_err(to_datafusion)?;
             let provider: Arc<dyn TableProvider> = Arc::new(PushdownTable(table));
             providers.push(match decimals {
                 Some(columns) => {
@@ -118,9 +116,8 @@ async fn decimal_projection(
         }
         let ty = widest.map(|(whole, fraction)| Type::exact(whole, fraction)).filter(|ty| *ty != Type::Numeric);
         casts_any |= ty.is_some();
-        columns.push(
-            ty.map_or_else(|| ident(&column.name), |ty| cast(ident(&column.name), ty.arrow()).alias(&column.name)),
-        );
+        let value = || ident(&column.name);
+        columns.push(ty.map_or_else(value, |ty| cast(value(), ty.arrow()).alias(&column.name)));
     }
     Ok(casts_any.then_some(columns))
 }
@@ -131,8 +128,7 @@ pub(crate) struct PushdownTable(pub ChunkedTable);
 
 impl PushdownTable {
     fn column(&self, expr: &Expr) -> Option<&Column> {
-        let table = &self.0.base_scan.table;
-        Some(&table.columns[table.column_index(&expr.try_as_col()?.name)?])
+        self.0.base_scan.table.column(&expr.try_as_col()?.name)
     }
 
     /// An SQL condition that matches every row that the filter matches. It may match more, as under a lax collation.
