@@ -10,6 +10,7 @@ use std::sync::Arc;
 use futures::{StreamExt, TryStreamExt, stream};
 use pair::TablePair;
 use serde::Serialize;
+use veilflow_connectors::sql::Joined;
 use veilflow_connectors::{
     Batches, Budget, Environment, Error, Receipt, Result, Source, Staging, Table, Target, TargetWork, best_match,
     in_parallel, match_table_names,
@@ -122,10 +123,8 @@ pub fn match_tables(
         for (_, table) in sides.iter().flatten().filter(|(_, table)| table.unreadable_reason.is_none()) {
             let lacks = |name: &&String| best_match(name, table.columns.iter(), |column| &column.name).is_none();
             if let Some(name) = key.iter().find(lacks) {
-                return Err(Error::new(
-                    format!("{}: the key column {name} is not in both tables", table.name),
-                    "check `--key`",
-                ));
+                let message = format!("{}: the key column {name} is not in both tables", table.name);
+                return Err(Error::new(message, "check `--key`"));
             }
         }
     }
@@ -147,17 +146,15 @@ pub async fn match_optim_tables(
                 sources.insert(url.clone(), open_source(&url, environment, options).await.map_err(RunError::refused)?);
             }
             let source = &sources[&url];
-            let catalog = sources[&url].catalog();
+            let catalog = source.catalog();
             name.schema.take_if(|schema| {
                 let is_same = |other: &String| other.eq_ignore_ascii_case(schema);
                 let is_default = catalog.default_schema.as_ref().is_none_or(is_same) || schema == "public";
                 is_default && !catalog.tables.iter().flat_map(|table| &table.name.schema).any(is_same)
             });
             let missing = || RunError::refusal(format!("there is no table {name} to compare"), "check the flow");
-            *side = Some((
-                source.clone(),
-                match_table_names(std::slice::from_ref(&name), &catalog.tables)[0].ok_or_else(missing)?.clone(),
-            ));
+            let table = match_table_names(std::slice::from_ref(&name), &catalog.tables)[0].ok_or_else(missing)?;
+            *side = Some((source.clone(), table.clone()));
         }
         matches.push(TableMatch { sides, key: pair.key });
     }
@@ -218,18 +215,12 @@ pub async fn compare(
     let name = |matched: &TableMatch| {
         matched.sides.iter().flatten().next().map(|(_, table)| table.name.to_string()).unwrap_or_default()
     };
-    let sizes = matches
-        .iter()
-        .zip(&pairs)
-        .map(|(matched, pair)| (name(matched), pair.as_ref().map_or(0, |pair| pair.estimated_rows())));
-    progress.started(&sizes.collect::<Vec<_>>());
+    let sizes = pairs.iter().map(|pair| pair.as_ref().map_or(0, |pair| pair.estimated_rows()));
+    progress.started(&matches.iter().map(name).zip(sizes).collect::<Vec<_>>());
     let staging = match &compare_options.differences_target {
         Some(target) => {
-            let work = TargetWork {
-                loads: pairs.iter().flatten().map(|pair| pair.listing()).collect(),
-                ..TargetWork::default()
-            };
-            Some(target.prepare(&work.into()).await?)
+            let loads = pairs.iter().flatten().map(|pair| pair.listing()).collect();
+            Some(target.prepare(&TargetWork { loads, ..TargetWork::default() }.into()).await?)
         }
         None => None,
     };
@@ -296,9 +287,8 @@ async fn compare_values(
             total.only_in_a += bucket_counts.only_in_a;
             total.only_in_b += bucket_counts.only_in_b;
             total.duplicate_keys += bucket_counts.duplicate_keys;
-            total
-                .examples
-                .extend(bucket_counts.examples.into_iter().take(compare_options.examples - total.examples.len()));
+            total.examples.extend(bucket_counts.examples);
+            total.examples.truncate(compare_options.examples);
             changed.iter_mut().zip(bucket_result.changed).for_each(|(sum, rows)| *sum += rows);
             if let Some(((staging, load), rows)) = listing.zip(bucket_result.rows) {
                 receipts.push(staging.write_chunk(load, receipts.len(), "", stream::iter([Ok(rows)]).boxed()).await?);
@@ -314,10 +304,8 @@ async fn compare_values(
     total.changed_columns = names().zip(changed).filter(|(_, rows)| *rows > 0).collect();
     total.schema_differences.clone_from(&pair.schema_differences);
     // A column that is missing or unreadable on one side was not compared, so the tables cannot be called equal.
-    let is_schema_equal = total
-        .schema_differences
-        .iter()
-        .all(|difference| !compare_options.compares_schema && !difference.starts_with("the column "));
+    let is_ignored = |difference: &String| !compare_options.compares_schema && !difference.starts_with("the column ");
+    let is_schema_equal = total.schema_differences.iter().all(is_ignored);
     total.is_equal = is_schema_equal && total.equal == rows_in_a && total.equal == rows_in_b;
     Ok((total, receipts))
 }
@@ -338,10 +326,10 @@ impl TableComparison {
         let columns =
             self.changed_columns.iter().map(|(name, rows)| format!("{name} has changed in {rows} of the rows"));
         let examples = self.examples.iter().map(|example| {
-            let key: Vec<_> = example.key.iter().map(|(name, value)| format!("{name} = {}", text(value))).collect();
+            let key = example.key.iter().map(|(name, value)| format!("{name} = {}", text(value))).joined(", ");
             let cells =
                 example.cells.iter().map(|(name, a, b)| format!("; {name} is {} in A and {} in B", text(a), text(b)));
-            format!("{}: {}{}", example.kind.replace('_', " "), key.join(", "), cells.collect::<String>())
+            format!("{}: {key}{}", example.kind.replace('_', " "), cells.collect::<String>())
         });
         self.schema_differences.iter().cloned().chain(columns).chain(examples).collect()
     }

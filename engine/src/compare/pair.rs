@@ -64,9 +64,7 @@ impl TablePair {
         };
         let schema_differences = differences([&columns_a, &columns_b], &columns, sides.map(|(_, table)| table));
         let mut numbered: Vec<_> = columns.into_iter().enumerate().collect();
-        numbered.sort_by_key(|(position, _)| {
-            key.iter().position(|key_position| key_position == position).unwrap_or(usize::MAX)
-        });
+        numbered.sort_by_key(|(position, _)| key.iter().position(|part| part == position).unwrap_or(usize::MAX));
         let key_width = numbered.iter().filter(|(position, _)| key.is_empty() || key.contains(position)).count();
         let columns = numbered.into_iter().map(|(_, column)| column).collect();
         Ok(Self { sides: [a.into(), b.into()], columns, key_width, is_keyed: !key.is_empty(), schema_differences })
@@ -107,11 +105,9 @@ impl TablePair {
 fn differences(columns: [&[Column]; 2], shared: &[ColumnPair], tables: [&Table; 2]) -> Vec<String> {
     let mut messages = Vec::new();
     for (side, letter) in ["A", "B"].into_iter().enumerate() {
-        let unmatched = columns[side]
-            .iter()
-            .enumerate()
-            .filter(|(position, _)| shared.iter().all(|shared_column| shared_column.indexes[side] != *position));
-        messages.extend(unmatched.map(|(_, column)| format!("the column {} is only in {letter}", column.name)));
+        let is_unmatched = |position: &usize| shared.iter().all(|pair| pair.indexes[side] != *position);
+        let unmatched = (0..columns[side].len()).filter(is_unmatched).map(|position| &columns[side][position].name);
+        messages.extend(unmatched.map(|name| format!("the column {name} is only in {letter}")));
         let unreadable = tables[side].columns.iter().filter(|column| column.unreadable_reason.is_some());
         messages.extend(unreadable.map(|column| format!("the column {} cannot be read in {letter}", column.name)));
     }

@@ -29,12 +29,8 @@ pub async fn collect_suspect_rows(
         let keys = row_hashes(pair, side, batch, 0..pair.key_width)?;
         let is_suspect = keys.iter().map(|&hash| Some(suspects.may_contain(hash))).collect();
         let batch = arrow::compute::filter_record_batch(batch, &is_suspect).map_err(Error::internal)?;
-        let columns = pair
-            .columns
-            .iter()
-            .zip(batch.columns())
-            .map(|(column, values)| column.form.texts(values, &column.types[side]));
-        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let to_texts = |(column, values): (&ColumnPair, &ArrayRef)| column.form.texts(values, &column.types[side]);
+        let columns = pair.columns.iter().zip(batch.columns()).map(to_texts).collect::<Result<Vec<_>>>()?;
         shared_buckets.add(keys.into_iter().filter(|&hash| suspects.may_contain(hash)).enumerate(), |row, out| {
             out.push(side as u8);
             for (texts, column) in columns.iter().zip(&pair.columns) {
@@ -105,14 +101,9 @@ pub fn compare_bucket(pair: &TablePair, mut bytes: &[u8], options: &CompareOptio
         if counts.examples.len() < *examples {
             let name = |column: usize| pair.columns[column].name.clone();
             let text = |cell: Option<&str>| cell.map(String::from);
-            counts.examples.push(Difference {
-                kind,
-                key: (0..pair.key_width).map(|column| (name(column), text(first[column]))).collect(),
-                cells: changed
-                    .into_iter()
-                    .map(|column| (name(column), text(a[0][column]), text(b[0][column])))
-                    .collect(),
-            });
+            let key = (0..pair.key_width).map(|column| (name(column), text(first[column]))).collect();
+            let cells = changed.into_iter().map(|column| (name(column), text(a[0][column]), text(b[0][column])));
+            counts.examples.push(Difference { kind, key, cells: cells.collect() });
         }
         if keeps_rows {
             let sides = a.iter().map(|row| ("a", row)).chain(b.iter().map(|row| ("b", row)));
@@ -150,9 +141,8 @@ impl Tolerance {
                 is_near(self.number, |text| text.parse().ok())
             }
             () if either(|ty| matches!(ty, Type::Timestamp { .. } | Type::Time { .. })) => {
-                let gap = parse_date_time(one)
-                    .zip(parse_date_time(other))
-                    .map(|(one, other)| (one - other).abs().as_seconds_f64());
+                let times = parse_date_time(one).zip(parse_date_time(other));
+                let gap = times.map(|(one, other)| (one - other).abs().as_seconds_f64());
                 gap.is_some_and(|gap| self.seconds > 0.0 && gap <= self.seconds)
             }
             () => normalised(one) == normalised(other),

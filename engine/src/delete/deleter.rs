@@ -1,5 +1,6 @@
 //! Runs one transaction of a delete: stages the archived rows, excludes those that must be kept, and deletes the rest.
 
+use veilflow_connectors::sql::{Joined, name_list};
 use veilflow_connectors::{Batches, Error, Result, RowSet, TransactionStep, equijoin_condition, failpoint, quote};
 
 use super::TableDeleteCounts;
@@ -28,11 +29,8 @@ impl<'a> Deleter<'a> {
         self.scratch.editor.transact(TransactionStep::Begin).await?;
         let counts = self.delete_rows(rows, deletes).await;
         group.iter().for_each(|&table| self.counts_as_deleted[table] = !deletes);
-        let ended = self
-            .scratch
-            .editor
-            .transact(if counts.is_ok() { TransactionStep::Commit } else { TransactionStep::Rollback })
-            .await;
+        let end = if counts.is_ok() { TransactionStep::Commit } else { TransactionStep::Rollback };
+        let ended = self.scratch.editor.transact(end).await;
         counts.and_then(|counts| ended.map(|()| counts))
     }
 
@@ -120,20 +118,16 @@ impl<'a> Deleter<'a> {
             (table, self.scratch.editor.delete_statement(table, key, &self.scratch.names[index]))
         };
         let removals: Vec<_> = to_delete().map(removal).collect();
-        let names = removals.iter().map(|(table, _)| table.name.to_string()).collect::<Vec<_>>().join(", ");
+        let names = removals.iter().map(|(table, _)| &table.name).joined(", ");
         let deleted = self.scratch.editor.delete_together(&removals).await.map_err(|error| error.within(&names))?;
         for &(table, _) in to_delete() {
             let [exists, _] = self.scratch.existence_conditions(table);
             let kept = self.scratch.editor.count(&format!("{} WHERE {exists}", self.scratch.names[table])).await?;
             if kept > 0 {
-                let message = format!(
-                    "a trigger or a rule keeps {kept} rows of {} from being deleted",
-                    scope.tables[table].table.name
-                );
-                return Err(Error::new(
-                    message,
-                    "disable it during the delete, or remove the table from the archive's selection",
-                ));
+                let name = &scope.tables[table].table.name;
+                let message = format!("a trigger or a rule keeps {kept} rows of {name} from being deleted");
+                let help = "disable it during the delete, or remove the table from the archive's selection";
+                return Err(Error::new(message, help));
             }
         }
         match deleted.unwrap_or(0).saturating_sub(to_delete().map(|(_, counts)| counts.deleted).sum()) {
@@ -157,7 +151,7 @@ impl<'a> Deleter<'a> {
         if let Some(child_index) = reference.child_index.filter(|&child_index| self.counts_as_deleted[child_index]) {
             let key = &self.scratch.scope.tables[child_index].key;
             let stage = &self.scratch.names[child_index];
-            let list = key.iter().map(|name| quote(name)).collect::<Vec<_>>().join(", ");
+            let list = name_list(key);
             // MySQL can read the table that it is deleting from only through a derived table.
             let deleted =
                 if child_index == parent { format!("(SELECT DISTINCT {list} FROM {stage})") } else { stage.clone() };

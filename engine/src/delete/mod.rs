@@ -16,6 +16,7 @@ use scope::{DeleteScope, MAX_TRANSACTION_ROWS, TransactionRows};
 use scratch::ScratchTables;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
+use veilflow_connectors::sql::Joined;
 use veilflow_connectors::{Batches, Budget, Endpoint, Error, Outage, RowSet, failpoint};
 use veilflow_planner::{Flow, Purpose};
 
@@ -67,28 +68,19 @@ pub async fn delete(
     drop(job);
     let endpoint = endpoint.ok_or_else(|| Error::internal("a flow with no source was planned"))?;
     let scratch = ScratchTables::open(&*endpoint, &scope).await.map_err(RunError::refused)?;
-    progress.started(
-        &scope.tables.iter().map(|selected| (selected.table.name.to_string(), selected.rows)).collect::<Vec<_>>(),
-    );
-    let tables = (scope.tables.iter())
-        .map(|selected| TableDeleteCounts {
-            name: selected.table.name.to_string(),
-            selected: selected.rows,
-            ..TableDeleteCounts::default()
-        })
-        .collect();
+    let names_and_rows: Vec<_> =
+        scope.tables.iter().map(|selected| (selected.table.name.to_string(), selected.rows)).collect();
+    progress.started(&names_and_rows);
+    let no_outcomes = |(name, selected)| TableDeleteCounts { name, selected, ..TableDeleteCounts::default() };
+    let tables = names_and_rows.into_iter().map(no_outcomes).collect();
     let retained = Arc::default();
     let mut deletion =
         Deletion { endpoint: &*endpoint, scope: &scope, tables, retained, progress, budget, transactions: 0 };
     let outcome = cancel.run_until_cancelled(deletion.run(scratch, is_confirmed)).await;
     let outcome = outcome.unwrap_or_else(|| Err(Error::new("the delete was interrupted", "run it again")));
     outcome.map_err(|error| if is_confirmed { deletion.with_deleted_counts(error) } else { error })?;
-    Ok(DeleteReport {
-        format_version: 1,
-        status: if is_confirmed { "done" } else { "counted" },
-        source,
-        tables: deletion.tables,
-    })
+    let status = if is_confirmed { "done" } else { "counted" };
+    Ok(DeleteReport { format_version: 1, status, source, tables: deletion.tables })
 }
 
 struct Deletion<'a> {
@@ -127,15 +119,10 @@ impl<'a> Deletion<'a> {
                 for (table, counts) in group.iter().zip(group_counts) {
                     let total = &mut self.tables[*table];
                     // Rows that the earlier rounds deleted are now reported as not found, so they are subtracted.
-                    let not_found = counts.not_found.saturating_sub(total.deleted);
-                    let deleted = total.deleted + counts.deleted;
-                    *total = TableDeleteCounts {
-                        name: total.name.clone(),
-                        selected: total.selected,
-                        not_found,
-                        deleted,
-                        ..counts
-                    };
+                    total.not_found = counts.not_found.saturating_sub(total.deleted);
+                    total.deleted += counts.deleted;
+                    total.changed = counts.changed;
+                    total.still_referenced = counts.still_referenced;
                     self.progress.advanced(*table, counts.selected);
                 }
             }
@@ -207,13 +194,12 @@ impl<'a> Deletion<'a> {
 
     fn with_deleted_counts(&self, error: Error) -> Error {
         let deleted = self.tables.iter().filter(|counts| counts.deleted > 0);
-        let deleted: Vec<String> =
-            deleted.map(|counts| format!("{} rows of {}", counts.deleted, counts.name)).collect();
+        let deleted = deleted.map(|counts| format!("{} rows of {}", counts.deleted, counts.name)).joined(", ");
         let caveat = if error.is_transient { ", unless the last transaction was committed" } else { "" };
         if deleted.is_empty() {
             return Error { message: format!("{error}; no row was deleted{caveat}"), ..error };
         }
-        let message = format!("{error}; only {} had been deleted{caveat}", deleted.join(", "));
+        let message = format!("{error}; only {deleted} had been deleted{caveat}");
         let recovery = "The deleted rows are in the archive. Run the same command to continue, \
             or `veilflow restore` to restore them";
         Error { message, help: format!("{}. {recovery}", error.help), ..error }

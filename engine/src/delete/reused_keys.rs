@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use veilflow_connectors::{Budget, Endpoint, Result, RowSet, Source, TransactionStep, equijoin_condition, quote};
+use veilflow_connectors::sql::name_list;
+use veilflow_connectors::{Budget, Endpoint, Result, RowSet, Source, TransactionStep, equijoin_condition};
 use veilflow_planner::Findings;
 
 use super::scope::{DeleteScope, TransactionRows};
@@ -39,22 +40,17 @@ pub async fn find_reused_keys(endpoint: &dyn Endpoint, archive: &Arc<dyn Source>
         for reference in &selected.references {
             let Some(child) = reference.child_index else { continue };
             let [exists, _] = scratch.existence_conditions(child);
-            let refers = equijoin_condition(
-                &scratch.names[child],
-                "veilflow_p",
-                reference.columns.iter().map(|(child_column, parent_column)| (child_column, parent_column)),
-            );
+            let pairs = reference.columns.iter().map(|(child_column, parent_column)| (child_column, parent_column));
+            let refers = equijoin_condition(&scratch.names[child], "veilflow_p", pairs);
             let condition =
                 format!("NOT {exists} AND EXISTS (SELECT 1 FROM {changed_parents} veilflow_p WHERE {refers})");
             let count = rows_where(&mut scratch, child, &condition, budget).await?.len();
             if count > 0 {
-                let columns: Vec<String> =
-                    reference.columns.iter().map(|(child_column, _)| quote(child_column)).collect();
                 let message = format!(
                     "{count} archived rows of {} refer by {} to rows of {} that now have different values, \
                      perhaps because their keys were used again",
                     reference.child.name,
-                    columns.join(", "),
+                    name_list(reference.columns.iter().map(|(child_column, _)| child_column)),
                     selected.table.name
                 );
                 let help = "`veilflow compare` shows those rows. Give the new rows different keys, or restore into \

@@ -143,19 +143,15 @@ impl DeleteScope {
             let help = "give the flow `access.start`, and make a new archive";
             findings.error(None, "the archive's flow had no `start`, so none of its rows is selected", help);
         }
-        for table in archive
-            .catalog()
-            .tables
-            .iter()
-            .filter(|table| table.columns.iter().any(|column| column.is_masked || column.absent))
-        {
+        let is_incomplete = |table: &&Table| table.columns.iter().any(|column| column.is_masked || column.absent);
+        for table in archive.catalog().tables.iter().filter(is_incomplete) {
             let message = format!(
                 "the archive has masked or excluded columns of {}, and so could not restore its rows",
                 table.name
             );
             findings.error(None, message, "make an archive with no `mask` and no `exclude`");
         }
-        plan.source.catalog().hidden_keys_reason.iter().for_each(|diagnostic| findings.add(None, diagnostic.clone()));
+        findings.add_all(None, plan.source.catalog().hidden_keys_reason.clone());
         let has_selected_rows =
             |table: &&Table| record.tables.iter().any(|other| other.name == table.name && other.selected_rows > 0);
         for table in plan.source.catalog().tables.iter().filter(has_selected_rows) {
@@ -167,13 +163,11 @@ impl DeleteScope {
         }
         let links: Vec<Link> = plan.subset.edges.iter().map(|edge| edge.link.clone()).collect();
         let (scope, obstacles) = Self::of_selected_rows(&*plan.source, archive, &links, budget).await;
-        obstacles.into_iter().for_each(|diagnostic| findings.add(None, diagnostic));
+        findings.add_all(None, obstacles);
         let definitions =
             plan.source.definitions().await.map_err(|error| findings.add(None, error)).unwrap_or_default();
-        super::triggers::check_triggers(&scope, &definitions)
-            .into_iter()
-            .for_each(|diagnostic| findings.add(None, diagnostic));
-        if findings.has_errors() { Err(findings) } else { Ok(scope) }
+        findings.add_all(None, super::triggers::check_triggers(&scope, &definitions));
+        findings.into_result().map(|_| scope)
     }
 
     /// Also returns the reason for each table that is left out. `links` are relationships to add to the foreign keys.
@@ -215,15 +209,10 @@ impl DeleteScope {
             let Some(&parent) = indexes.get(parent) else { continue };
             let references: &mut Vec<ChildReference> = &mut self.tables[parent].references;
             let columns: Vec<_> = columns.into_iter().zip(parent_names).collect();
-            if !references.iter().any(|reference| {
-                reference.child.name == child.name && reference.columns == columns && reference.when.is_none()
-            }) {
-                references.push(ChildReference {
-                    child: child.clone(),
-                    child_index: indexes.get(&child.name).copied(),
-                    columns,
-                    when,
-                });
+            let is_same = |known: &ChildReference| known.child.name == child.name && known.columns == columns;
+            if !references.iter().any(|known| is_same(known) && known.when.is_none()) {
+                let child_index = indexes.get(&child.name).copied();
+                references.push(ChildReference { child: child.clone(), child_index, columns, when });
             }
         }
     }
@@ -242,17 +231,13 @@ impl DeleteScope {
         let mut graph = DiGraph::<(), (), usize>::default();
         let nodes: Vec<_> = self.tables.iter().map(|_| graph.add_node(())).collect();
         for (table, &parent) in self.tables.iter().zip(&nodes) {
-            table
-                .references
-                .iter()
-                .filter_map(|reference| reference.child_index)
-                .for_each(|child| _ = graph.add_edge(parent, nodes[child], ()));
+            for child in table.references.iter().filter_map(|reference| reference.child_index) {
+                graph.add_edge(parent, nodes[child], ());
+            }
         }
         let group = |group: Vec<petgraph::graph::NodeIndex<usize>>| {
-            (
-                group.iter().map(|node| node.index()).collect(),
-                group.len() > 1 || graph.contains_edge(group[0], group[0]),
-            )
+            let is_cycle = group.len() > 1 || graph.contains_edge(group[0], group[0]);
+            (group.iter().map(|node| node.index()).collect(), is_cycle)
         };
         kosaraju_scc(&graph).into_iter().map(group).collect()
     }
@@ -261,10 +246,8 @@ impl DeleteScope {
 /// Checks that a table still matches its archive, and returns the key that identifies its rows.
 fn check_table(table: &Table, archived: &Table) -> Result<Vec<String>, Diagnostic> {
     if let Some(unseen) = &table.hidden_columns_reason {
-        return Err(Diagnostic::error(
-            &unseen.message,
-            "grant the database user SELECT on the table, and make a new archive",
-        ));
+        let help = "grant the database user SELECT on the table, and make a new archive";
+        return Err(Diagnostic::error(&unseen.message, help));
     }
     let missing_column = |table: &Table, other: &Table| {
         other.columns.iter().find(|column| table.column_index(&column.name).is_none()).map(|column| column.name.clone())
@@ -273,12 +256,10 @@ fn check_table(table: &Table, archived: &Table) -> Result<Vec<String>, Diagnosti
         let message = format!("the column {} is in only one of the source and the archive", table.name.label(&column));
         return Err(Diagnostic::error(message, "make a new archive, with no column excluded"));
     }
-    let type_of =
-        |table: &Table, name: &str| Some(table.columns[table.column_index(name)?].native.as_ref()?.type_name.clone());
+    let type_of = |table: &Table, name: &str| Some(table.column(name)?.native.as_ref()?.type_name.clone());
     // With a narrower type, an archived value could be rounded so that it equals a value that has changed.
-    if let Some(column) =
-        table.columns.iter().find(|column| type_of(table, &column.name) != type_of(archived, &column.name))
-    {
+    let has_new_type = |column: &&Column| type_of(table, &column.name) != type_of(archived, &column.name);
+    if let Some(column) = table.columns.iter().find(has_new_type) {
         let message = format!("{} has changed its type since it was archived", table.name.label(&column.name));
         return Err(Diagnostic::error(message, "make a new archive"));
     }

@@ -1,5 +1,6 @@
 //! Manages the scratch tables of a delete, and builds SQL conditions on their rows. Each staged row has a number.
 
+use veilflow_connectors::sql::Joined;
 use veilflow_connectors::{
     Batches, Editor, Endpoint, Error, Load, ROW_ID, Result, RowSet, Table, TransactionStep, equijoin_condition, quote,
 };
@@ -73,15 +74,11 @@ impl<'a> ScratchTables<'a> {
         let table = &self.scope.tables[parent].table;
         let alias = quote(&reference.child.name.name);
         let pairs = reference.columns.iter().filter_map(|(child_column, parent_column)| {
-            let column = &table.columns[table.column_index(parent_column)?];
-            Some(self.editor.refers(
-                &format!("{alias}.{}", quote(child_column)),
-                &format!("{stage}.{}", quote(parent_column)),
-                column,
-            ))
+            let child_value = format!("{alias}.{}", quote(child_column));
+            let parent_value = format!("{stage}.{}", quote(parent_column));
+            Some(self.editor.refers(&child_value, &parent_value, table.column(parent_column)?))
         });
-
-        (format!("{} {alias}", self.editor.table(&reference.child)), pairs.collect::<Vec<_>>().join(" AND "))
+        (format!("{} {alias}", self.editor.table(&reference.child)), pairs.joined(" AND "))
     }
 
     /// Returns the numbers of the staged rows that meet a condition.
@@ -97,10 +94,8 @@ impl<'a> ScratchTables<'a> {
         let scope = self.scope;
         let number = quote(ROW_ID);
         let mut links = Vec::new();
-        for (parent, reference) in parents
-            .iter()
-            .flat_map(|&parent| scope.tables[parent].references.iter().map(move |reference| (parent, reference)))
-        {
+        let references_to = |&parent: &usize| scope.tables[parent].references.iter().map(move |to| (parent, to));
+        for (parent, reference) in parents.iter().flat_map(references_to) {
             let Some(child) = reference.child_index.filter(|child_index| children.contains(child_index)) else {
                 continue;
             };
@@ -130,12 +125,10 @@ impl<'a> ScratchTables<'a> {
         let pair = |row: &Vec<String>| row[0].parse::<u64>().ok().zip(row[1].parse::<u64>().ok());
         let bounds = self.editor.texts(&format!("SELECT min({0}), max({0}) FROM {stage}", quote(ROW_ID)), 2).await?;
         let mut pairs = Vec::new();
-        for first in
-            bounds.iter().filter_map(pair).flat_map(|(first, last)| (first..=last).step_by(MAX_QUERY_ROWS as usize))
-        {
-            for row in
-                self.editor.texts(&format!("{sql} BETWEEN {first} AND {}", first + MAX_QUERY_ROWS - 1), 2).await?
-            {
+        let ranges = bounds.iter().filter_map(pair);
+        for first in ranges.flat_map(|(first, last)| (first..=last).step_by(MAX_QUERY_ROWS as usize)) {
+            let last = first + MAX_QUERY_ROWS - 1;
+            for row in self.editor.texts(&format!("{sql} BETWEEN {first} AND {last}"), 2).await? {
                 pairs.push(pair(&row).ok_or_else(|| Error::internal("a staged row has no number"))?);
             }
         }

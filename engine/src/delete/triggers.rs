@@ -9,16 +9,12 @@ use super::scope::DeleteScope;
 pub fn check_triggers(scope: &DeleteScope, definitions: &Definitions) -> Vec<Diagnostic> {
     let mut diagnostics = Vec::new();
     for (child_index, child) in scope.tables.iter().enumerate() {
-        let is_on_child =
-            |trigger: &&Definition| trigger.kind == DefinitionKind::Trigger && trigger.owner == child.table.definition;
-        for trigger in definitions.iter().filter(is_on_child) {
+        let is_on_child = |trigger: &&Definition| trigger.owner == child.table.definition;
+        for trigger in definitions.of_kind(DefinitionKind::Trigger).filter(is_on_child) {
             let trigger_words = words_of(&trigger.statements.join(" "));
             let fires_on_delete = trigger_words.iter().take_while(|word| *word != "on").any(|word| word == "delete");
-            let routines = trigger
-                .needs
-                .iter()
-                .filter_map(|need| definitions.find(&need.on))
-                .filter(|needed| needed.kind.is_routine());
+            let needed = trigger.needs.iter().filter_map(|need| definitions.find(&need.on));
+            let routines = needed.filter(|needed| needed.kind.is_routine());
             let called = routines
                 .flat_map(|routine| routine.calls.iter().filter_map(|id| definitions.find(id)).chain([routine]));
             let body: Vec<String> =
@@ -28,13 +24,9 @@ pub fn check_triggers(scope: &DeleteScope, definitions: &Definitions) -> Vec<Dia
                 .skip(1)
                 .flat_map(|rest| rest.iter().take_while(|word| *word != "set").take(5))
                 .collect();
-            let parents = scope
-                .tables
-                .iter()
-                .enumerate()
-                .filter(|(parent, _)| *parent != child_index && scope.is_child(child_index, *parent));
-            let changed =
-                parents.map(|(_, parent)| &parent.table.name).find(|name| updated.contains(&&name.name.to_lowercase()));
+            let is_parent = |&parent: &usize| parent != child_index && scope.is_child(child_index, parent);
+            let mut parents = (0..scope.tables.len()).filter(is_parent).map(|parent| &scope.tables[parent].table.name);
+            let changed = parents.find(|name| updated.contains(&&name.name.to_lowercase()));
             let is_disabled = trigger_words.windows(2).any(|pair| pair == ["disable", "trigger"]);
             if !fires_on_delete || is_disabled {
                 continue;
