@@ -59,10 +59,8 @@ pub(crate) async fn connect(url: &str, plan: &Plan, writer: &WritePlanner) -> Re
     }
     let address = url.split_once("://").map_or(url, |(_, address)| address).trim_end_matches('/');
     tokio::net::TcpStream::connect(address).await.map_err(|cause| {
-        Error::new(
-            format!("cannot connect to the scheduler at {address}: {cause}"),
-            "check the address in `--cluster`, and that the scheduler is running",
-        )
+        let help = "check the address in `--cluster`, and that the scheduler is running";
+        Error::new(format!("cannot connect to the scheduler at {address}: {cause}"), help)
     })?;
     let config = SessionConfig::new_with_ballista()
         .with_ballista_adaptive_query_planner(false)

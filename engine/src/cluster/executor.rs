@@ -95,20 +95,17 @@ impl Executor {
             if table_fingerprint(plan, table).await? != assignment.outline {
                 let message =
                     format!("an executor and the run see different versions of {}", plan.tables[table].table.name);
-                return Err(Error::new(
-                    message,
-                    "check that the executor has the same variables as the run, and that the source is unchanged",
-                ));
+                let help =
+                    "check that the executor has the same variables as the run, and that the source is unchanged";
+                return Err(Error::new(message, help));
             }
             let mut table_plan = plan.tables[table].clone();
             table_plan.bind_with_chunks(assignment.chunks.clone(), assignment.rows.unpack()?, &self.key).await?;
             PhysicalPlan::new(table_plan.masked_rows()).await
         };
         let tables_differ = || {
-            Error::new(
-                "an executor and the run see different tables",
-                "give the executor the same variables as the run",
-            )
+            let help = "give the executor the same variables as the run";
+            Error::new("an executor and the run see different tables", help)
         };
         let physical_plan = tables.get(table).ok_or_else(tables_differ)?.get_or_try_init(bind).await?;
         let routes: Vec<_> =

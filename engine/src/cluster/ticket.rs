@@ -45,11 +45,8 @@ pub struct Ticket {
 impl Ticket {
     pub fn new(share: &TableAssignment, key: &Key) -> Result<Self> {
         let share = serde_json::to_string(share).map_err(Error::internal)?;
-        Ok(Self {
-            key_fingerprint: key.fingerprint(),
-            signature: key.sign(share.as_bytes()).into(),
-            share: share.into(),
-        })
+        let signature = key.sign(share.as_bytes()).into();
+        Ok(Self { share: share.into(), key_fingerprint: key.fingerprint(), signature })
     }
 
     /// Checks the signature, so that only someone who has the key can make an executor read a source.
@@ -73,10 +70,9 @@ pub fn release_mismatch() -> Error {
 /// Returns a hash that is equal in two processes if they would read, mask and write the table in the same way.
 pub async fn table_fingerprint(plan: &Plan, table: usize) -> Result<String> {
     let table_plan = &plan.tables[table];
-    let state = if plan.source.snapshot_handle().is_some() {
-        String::new()
-    } else {
-        plan.source.mark(&table_plan.table).await?
+    let state = match plan.source.snapshot_handle() {
+        Some(_) => String::new(),
+        None => plan.source.mark(&table_plan.table).await?,
     };
     let rules: Vec<_> = table_plan.steps().map(|step| step.rule.to_value()).collect();
     let loads = plan.targets.iter().filter_map(|target| target.load(table));

@@ -16,10 +16,8 @@ use super::rows::TableChange;
 pub async fn entries(change: TableChange<'_>, round: u64) -> Result<(Load, Batches)> {
     let rows = change.rows.await?;
     let nullable_columns = change.load.carried().map(|column| Column { nullable: true, ..column.clone() });
-    let columns = [Column::new("_change", Type::TEXT), Column::new("_round", Type::signed(64))]
-        .into_iter()
-        .chain(nullable_columns)
-        .collect();
+    let leading_columns = [Column::new("_change", Type::TEXT), Column::new("_round", Type::signed(64))];
+    let columns = leading_columns.into_iter().chain(nullable_columns).collect();
     let load = Load::of(Table { name: change.load.table.name.clone(), columns, ..Table::default() });
     let schema = load.schema();
     // `given` has some of the table's columns, each with its index. The other columns are NULL.
@@ -47,12 +45,8 @@ pub async fn entries(change: TableChange<'_>, round: u64) -> Result<(Load, Batch
     let encode = Arc::new(move |columns: Vec<&ArrayRef>| -> Result<Vec<Vec<u8>>> {
         let columns =
             columns.into_iter().zip(&types).map(|(column, ty)| exact_cast(column, ty)).collect::<Result<Vec<_>>>()?;
-        Ok(converter
-            .convert_columns(&columns)
-            .map_err(Error::internal)?
-            .iter()
-            .map(|row| row.as_ref().to_vec())
-            .collect())
+        let rows = converter.convert_columns(&columns).map_err(Error::internal)?;
+        Ok(rows.iter().map(|row| row.as_ref().to_vec()).collect())
     });
     let seen = Arc::new(Mutex::new(HashSet::new()));
     let upserted_keys = seen.clone();
@@ -60,10 +54,8 @@ pub async fn entries(change: TableChange<'_>, round: u64) -> Result<(Load, Batch
     let upsert_key_indexes = key_indexes.clone();
     let upserts = rows.map(move |batch| {
         let batch = batch?;
-        upserted_keys
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .extend(encoder(upsert_key_indexes.iter().map(|&index| batch.column(index)).collect())?);
+        let encoded = encoder(upsert_key_indexes.iter().map(|&index| batch.column(index)).collect())?;
+        upserted_keys.lock().unwrap_or_else(PoisonError::into_inner).extend(encoded);
         upsert(batch)
     });
     let deletes = async move {

@@ -115,9 +115,8 @@ impl ControlStore {
             lag_ms,
             events: self.saved_events.clone(),
         };
-        replica_folder
-            .write(FILE_NAME, state.map(|state| format!("{:#}\n", serde_json::json!(file(state))).into_bytes()))
-            .await
+        let bytes = state.map(|state| format!("{:#}\n", serde_json::json!(file(state))).into_bytes());
+        replica_folder.write(FILE_NAME, bytes).await
     }
 
     /// Whether the control tables have a state for the task. Creates nothing.
@@ -142,11 +141,8 @@ impl ControlStore {
     }
 
     async fn status(&self, editor: &mut dyn Editor) -> Result<Option<(String, u64)>> {
-        let sql = format!(
-            "SELECT source_position, round_no FROM {} WHERE task_name = {}",
-            self.tables[0],
-            literal(&self.task)
-        );
+        let task = literal(&self.task);
+        let sql = format!("SELECT source_position, round_no FROM {} WHERE task_name = {task}", self.tables[0]);
         Ok(editor.texts(&sql, 2).await?.pop().map(|row| (row[0].clone(), row[1].parse().unwrap_or(0))))
     }
 
@@ -165,10 +161,8 @@ impl ControlStore {
         let task = literal(&self.task);
         let schema = state.map(|state| serde_json::json!(state.schema).to_string());
         let rewritten_tables = if schema.as_ref() == Some(&self.schema) { 1 } else { 3 };
-        let mut statements: Vec<String> = self.tables[..rewritten_tables]
-            .iter()
-            .map(|table| format!("DELETE FROM {table} WHERE task_name = {task}"))
-            .collect();
+        let delete_from = |table: &String| format!("DELETE FROM {table} WHERE task_name = {task}");
+        let mut statements: Vec<String> = self.tables[..rewritten_tables].iter().map(delete_from).collect();
         let mut add = |table: usize, values: String| {
             statements.push(format!("INSERT INTO {} VALUES ({task}, {values})", self.tables[table]))
         };
@@ -187,10 +181,8 @@ impl ControlStore {
             }
         }
         for Event { kind, time, table, details } in &self.events {
-            add(
-                3 + *kind as usize,
-                format!("'{time}', {}, {}", truncated_literal(table, 300), truncated_literal(details, 1000)),
-            );
+            let values = format!("'{time}', {}, {}", truncated_literal(table, 300), truncated_literal(details, 1000));
+            add(3 + *kind as usize, values);
         }
         for sql in statements {
             editor.execute(&sql).await?;

@@ -211,11 +211,8 @@ impl<'a> Replicator<'a> {
             let help = "use the original key, or run with `--remove` and start again with mode `replace`";
             return Err(RunError::refusal("the replica was masked with another key", help));
         }
-        let source = flow
-            .source()
-            .ok_or_else(|| Error::internal("no source"))?
-            .open_source(options.budget().with_max_workers(1))
-            .await?;
+        let endpoint = flow.source().ok_or_else(|| Error::internal("no source"))?;
+        let source = endpoint.open_source(options.budget().with_max_workers(1)).await?;
         if source.lineage() != state.schema.source_lineage {
             let help = "run with `--remove`, and start again with mode `replace`";
             return Err(RunError::refusal("the target is a replica of another database", help));
@@ -241,11 +238,8 @@ impl<'a> Replicator<'a> {
         };
         if let Some(position) = new_position {
             if !replicator.state.position.is_empty() {
-                replicator.record_event(
-                    EventKind::Exception,
-                    &TableName::default(),
-                    "the source's log no longer has the position, so every table is loaded again".into(),
-                );
+                let details = "the source's log no longer has the position, so every table is loaded again";
+                replicator.record_event(EventKind::Exception, &TableName::default(), details.into());
             }
             replicator.state.position = position;
             replicator.state.schema.tables.iter_mut().for_each(|table| table.is_loaded = false);

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use veilflow_connectors::{Error, Table, TableName, WatchedTable};
+use veilflow_connectors::sql::Joined;
+use veilflow_connectors::{Catalog, Column, Error, Table, TableName, WatchedTable};
 use veilflow_planner::{Findings, Goal, OnSchemaChange, Plan, Purpose, Replica, Treatment, TypeCheckDepth};
 
 use super::control::EventKind;
@@ -81,7 +82,7 @@ impl Replicator<'_> {
         self.apply(&plan, &replicated, position).await
     }
 
-    fn replica(&self, schema: &SchemaState, mut catalog: veilflow_connectors::Catalog, is_new_flow: bool) -> Replica {
+    fn replica(&self, schema: &SchemaState, mut catalog: Catalog, is_new_flow: bool) -> Replica {
         schema.amend(&mut catalog);
         catalog.has_changed = !is_new_flow;
         let mut ignored = Vec::new();
@@ -129,8 +130,7 @@ impl Replicator<'_> {
             };
             let lacks_rule = |&column: &usize| {
                 let was_hidden = tracked.columns[column].was_hidden;
-                let needs_rule =
-                    was_hidden.map_or(lost_hidden_column[state_index] || !self.flow.keeps_unlisted(), |was| was);
+                let needs_rule = was_hidden.unwrap_or(lost_hidden_column[state_index] || !self.flow.keeps_unlisted());
                 // A column with no rule stays an error after the table is resumed, or the flow is edited elsewhere.
                 (tracked.is_checked || tracked.made.is_some() && self.flow.masks())
                     && needs_rule
@@ -138,12 +138,9 @@ impl Replicator<'_> {
                     && route.columns.contains(&column)
             };
             let columns = load.table.columns.iter().map(|column| {
-                (
-                    &column.name,
-                    &column.ty,
-                    column.nullable,
-                    column.native.as_ref().map(|native| (&native.type_name, &native.collation, &native.generated)),
-                )
+                let native = column.native.as_ref();
+                let native = native.map(|native| (&native.type_name, &native.collation, &native.generated));
+                (&column.name, &column.ty, column.nullable, native)
             });
             let keys: Vec<_> = load.table.keys().map(|key| &key.columns).collect();
             let made = (load.table.name.clone(), short_hash(serde_json::json!([columns.collect::<Vec<_>>(), keys])));
@@ -154,10 +151,8 @@ impl Replicator<'_> {
                     "add a rule to the flow, or `keep` to copy the column, and start again",
                 )),
                 None if is_changed && tracked.is_checked && self.policy.on_schema_change != OnSchemaChange::Apply => {
-                    Some(Error::new(
-                        format!("the definition of {name} has changed"),
-                        "resume the table, which recreates it in the target",
-                    ))
+                    let help = "resume the table, which recreates it in the target";
+                    Some(Error::new(format!("the definition of {name} has changed"), help))
                 }
                 None => obstacle.map(Error::from),
             };
@@ -171,46 +166,32 @@ impl Replicator<'_> {
             } else if is_changed
                 || tracked.made.is_none() && self.state.schema.tables.iter().any(|table| table.made.is_some())
             {
-                let names: Vec<_> =
-                    load.table.columns.iter().map(|column| format!("{} {}", column.name, column.ty)).collect();
-                self.record_event(
-                    EventKind::SchemaChange,
-                    name,
-                    format!("{} as {} ({})", if is_changed { "altered" } else { "created" }, made.0, names.join(", ")),
-                );
+                let columns = load.table.columns.iter().map(|column| format!("{} {}", column.name, column.ty));
+                let verb = if is_changed { "altered" } else { "created" };
+                let details = format!("{verb} as {} ({})", made.0, columns.joined(", "));
+                self.record_event(EventKind::SchemaChange, name, details);
             }
             let rules = table_plan
                 .steps()
                 .map(|step| (step.rule.to_value(), step.when.as_ref().map(|condition| condition.expr.to_string())));
-            let table_subset = &plan.subset.tables[index];
+            let subset = &plan.subset.tables[index];
             let hidden: Vec<bool> = (0..table_plan.treatments.len())
                 .filter(|&column| !tracked.columns[column].is_ignored)
                 .map(is_hidden)
                 .collect();
             let ids: Vec<_> =
                 tracked.columns.iter().filter(|column| !column.is_ignored).map(|column| column.id).collect();
-            let contents = short_hash(serde_json::json!([
-                rules.collect::<Vec<_>>(),
-                hidden,
-                ids,
-                table_subset.filters,
-                table_subset.is_emptied
-            ]));
+            let rules: Vec<_> = rules.collect();
+            let contents = short_hash(serde_json::json!([rules, hidden, ids, subset.filters, subset.is_emptied]));
             let key = rows::locator_columns(table_plan, &route.columns, self.sink.is_change_log());
-            let key_signature = |key: &[(usize, veilflow_connectors::Column)]| {
-                key.iter()
-                    .map(|(position, column)| (*position, column.name.clone(), column.ty.clone()))
-                    .collect::<Vec<_>>()
-            };
+            let signature = |(position, column): &(usize, Column)| (*position, column.name.clone(), column.ty.clone());
+            let is_same_key = key.iter().map(signature).eq(tracked.watched.key.iter().map(signature));
             // A table is reloaded if a new version of its rules produces different values.
             let version = table_plan.steps().map(|step| step.rule.version()).max();
             let version =
                 version.filter(|&version| version > 1).map(|version| format!(" v{version}")).unwrap_or_default();
             let contents = format!("{contents} {}{version}", table_plan.table.storage);
-            if tracked.is_behind
-                || contents != tracked.contents
-                || key_signature(&key) != key_signature(&tracked.watched.key)
-            {
+            if tracked.is_behind || contents != tracked.contents || !is_same_key {
                 self.touched.add(tracked.watched.serial, None);
                 tracked.is_behind = true;
             }
@@ -336,11 +317,8 @@ impl Replicator<'_> {
         }
         drop(changes);
         if let Err((index, error)) = outcome {
-            let Some(state_index) =
-                replicated.iter().find(|table| Some(table.index) == index).map(|table| table.state_index)
-            else {
-                return Err(error.into());
-            };
+            let failed_table = replicated.iter().find(|table| Some(table.index) == index);
+            let Some(&ReplicatedTable { state_index, .. }) = failed_table else { return Err(error.into()) };
             match &error.misfit {
                 Some(misfit) => {
                     let declared = plan.source.catalog().tables[state_index].columns[misfit.column].ty.clone();

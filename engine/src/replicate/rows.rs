@@ -17,7 +17,7 @@ use crate::session::PhysicalPlan;
 /// usable, and otherwise some integer columns, which may match other rows too.
 pub fn locator_columns(plan: &TablePlan, carried: &[usize], needs_key: bool) -> Vec<(usize, Column)> {
     let table = &plan.table;
-    let columns = &plan.table.columns;
+    let columns = &table.columns;
     let is_usable = |&column: &usize| {
         let is_one_to_one = match plan.treatments[column].steps() {
             [] => true,

@@ -186,10 +186,9 @@ impl ReplicaSink {
             && tables.iter().flat_map(|target_table| &target_table.foreign_keys).any(|key| key.parent == table.name)
         {
             let help = "drop that key, or let the target's role set `session_replication_role`";
-            return Err(Error::new(
-                format!("a foreign key of the target refers to {name}, and would block or cascade its changes"),
-                help,
-            ));
+            let message =
+                format!("a foreign key of the target refers to {name}, and would block or cascade its changes");
+            return Err(Error::new(message, help));
         }
         let mut stages = Vec::new();
         for (part, load) in [("rows", load)].into_iter().chain(key.map(|key_load| ("keys", key_load))) {
@@ -218,8 +217,7 @@ async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change
     // Both futures run to completion, because a session must not be left in the middle of a statement.
     let (removed, rows) = futures::join!(remove, change.rows);
     let rows = removed.and(rows)?;
-    let is_written =
-        |name: &&String| table.column_index(name).is_none_or(|column| table.columns[column].generated_from.is_none());
+    let is_written = |name: &&String| table.column(name).is_none_or(|column| column.generated_from.is_none());
     let columns: Vec<String> =
         change.load.carried().map(|column| &column.name).filter(is_written).map(|name| quote(name)).collect();
     // With a case- or accent-insensitive collation, the source may return a row whose key is spelled differently.

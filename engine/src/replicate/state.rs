@@ -65,10 +65,8 @@ impl SchemaState {
     pub fn parse<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T> {
         let version = serde_json::from_slice::<serde_json::Value>(json).unwrap_or_default()["format_version"].as_u64();
         if version > Some(FORMAT_VERSION.into()) {
-            return Err(Error::new(
-                "the replica's state is in a later format than this release can read",
-                "upgrade Veilflow",
-            ));
+            let message = "the replica's state is in a later format than this release can read";
+            return Err(Error::new(message, "upgrade Veilflow"));
         }
         serde_json::from_slice(json).map_err(|_| {
             Error::new("the replica's state is damaged", "run with `--remove`, and start again with mode `replace`")
@@ -76,11 +74,8 @@ impl SchemaState {
     }
 
     pub fn watched(&self) -> Vec<WatchedTable> {
-        self.tables
-            .iter()
-            .filter(|table| table.is_checked && table.suspended.is_none())
-            .map(|table| table.watched.clone())
-            .collect()
+        let watched = self.tables.iter().filter(|table| table.is_checked && table.suspended.is_none());
+        watched.map(|table| table.watched.clone()).collect()
     }
 
     pub fn rename(&mut self, rename: &Rename) {
@@ -88,11 +83,9 @@ impl SchemaState {
             match rename {
                 Rename::Table(from, to) if table.watched.name == *from => table.watched.name = to.clone(),
                 Rename::Column(name, from, to) if table.watched.name == *name => {
-                    table
-                        .columns
-                        .iter_mut()
-                        .filter(|column| column.name.eq_ignore_ascii_case(from))
-                        .for_each(|column| column.name.clone_from(to));
+                    for column in table.columns.iter_mut().filter(|column| column.name.eq_ignore_ascii_case(from)) {
+                        column.name.clone_from(to);
+                    }
                 }
                 _ => {}
             }
@@ -103,22 +96,15 @@ impl SchemaState {
     /// current table, whether it has lost a column that was masked or left out.
     pub fn sync_with(&mut self, catalog: &Catalog, ignores_new: bool) -> (Vec<TrackedTable>, Vec<bool>) {
         let identity = |id: Option<u32>, name: &TableName| id.ok_or_else(|| name.clone());
-        let mut old: HashMap<_, _> = self
-            .tables
-            .drain(..)
-            .map(|tracked| (identity(tracked.watched.id, &tracked.watched.name), tracked))
-            .collect();
+        let with_identity = |tracked: TrackedTable| (identity(tracked.watched.id, &tracked.watched.name), tracked);
+        let mut old: HashMap<_, _> = self.tables.drain(..).map(with_identity).collect();
         let mut has_lost = Vec::new();
         for table in &catalog.tables {
             let mut tracked = old.remove(&identity(table.id, &table.name)).unwrap_or_else(|| {
                 self.last_serial += 1;
                 let watched = WatchedTable { serial: self.last_serial, id: table.id, ..WatchedTable::default() };
-                TrackedTable {
-                    watched,
-                    former_name: table.name.clone(),
-                    is_ignored: ignores_new,
-                    ..TrackedTable::default()
-                }
+                let former_name = table.name.clone();
+                TrackedTable { watched, former_name, is_ignored: ignores_new, ..TrackedTable::default() }
             });
             has_lost.push(tracked.sync_with(table, ignores_new));
             self.tables.push(tracked);
@@ -169,10 +155,8 @@ impl TrackedTable {
                 is_ignored,
                 ..TrackedColumn::default()
             };
-            self.columns.push(TrackedColumn {
-                name: column.name.clone(),
-                ..position.map_or_else(new, |index| old.swap_remove(index))
-            });
+            let tracked = position.map_or_else(new, |index| old.swap_remove(index));
+            self.columns.push(TrackedColumn { name: column.name.clone(), ..tracked });
         }
         old.iter().any(|column| column.was_hidden == Some(true))
     }

@@ -34,7 +34,7 @@ pub async fn query_natively(sources: &[Arc<dyn Source>], sql: &str, options: &Op
             });
         }
     };
-    let mut result = Table { name: TableName { schema: None, name: "the result".into() }, columns, ..Table::default() };
+    let mut result = Table { name: TableName::bare("the result"), columns, ..Table::default() };
     number_repeated_names(&mut result.columns);
     if options.widen_first || source.capabilities().loose_types {
         widen(source, runner, &native.sql, &mut result).await?;
