@@ -8,6 +8,7 @@ use sqlparser::ast::{
 use sqlparser::dialect::{GenericDialect, HiveDialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use veilflow_connectors::tokens::{BACKTICKED, tokens};
 use veilflow_connectors::{Diagnostic, Grammar, Table, Type, literal, quote};
 
 use crate::finding::suggest;
@@ -61,6 +62,10 @@ pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, Sql
         Grammar::Standard | Grammar::DataFusion => &GenericDialect,
     };
     sql_limits::check_size(text).map_err(SqlError::Other)?;
+    if grammar != Grammar::Sqlite && has_binary_operator(text) {
+        let message = "this SQL has the operator BINARY, which is not supported";
+        return Err(SqlError::Other(Diagnostic::error(message, "write `CAST(name AS BINARY)`")));
+    }
     let parsed =
         sql_parser(parser_dialect, text).and_then(|mut parser| Ok((parser.parse_expr()?, parser.peek_token().token)));
     let mut expr = match parsed {
@@ -89,6 +94,17 @@ pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, Sql
         return Err(invalid("this SQL has a parameter, and parameters are not supported".into()));
     }
     Ok(SqlText { sql: expr.to_string(), columns: binder.columns })
+}
+
+/// Finds MySQL's `BINARY a = b`, which sqlparser would take for a cast of the whole comparison.
+fn has_binary_operator(sql: &str) -> bool {
+    let words = tokens(&BACKTICKED, sql);
+    (1..words.len()).any(|next| {
+        let is_type = next > 1 && ["as", ",", "using", "set", "collate"].iter().any(|word| words[next - 2].is(word));
+        let is_operator = ["and", "or", "is", "in", "not", "like", "between"].iter().any(|word| words[next].is(word));
+        let is_operand = words[next].text.starts_with(|c: char| c.is_alphanumeric() || "_(`\"".contains(c));
+        words[next - 1].text.eq_ignore_ascii_case("binary") && is_operand && !is_operator && !is_type
+    })
 }
 
 /// Works around sqlparser's printer, which does not escape a quote after a backslash or beside another quote, and joins
@@ -150,6 +166,12 @@ fn as_decimal(expr: Expr) -> Expr {
 }
 
 impl ColumnBinder<'_> {
+    /// Whether one of the operands is a number without quotes, in MySQL.
+    fn is_mysql_number(&self, operands: &[&Expr]) -> bool {
+        let is_unquoted = |operand: &&Expr| text_of(operand).is_some() && is_number(&operand.to_string());
+        self.grammar == Grammar::MySql && operands.iter().any(is_unquoted)
+    }
+
     /// Gives constants the type of the column that they are compared with, whether or not they were quoted.
     fn coerce_constants(&self, column: &mut Expr, others: Vec<&mut Expr>) {
         let Expr::Identifier(name) = &*column else { return };
@@ -216,6 +238,9 @@ impl VisitorMut for ColumnBinder<'_> {
             *expr = Expr::Identifier(column.clone());
         }
         match expr {
+            // MySQL orders text against a number by its numeric value, so the constant must stay a number.
+            Expr::BinaryOp { left, op: Lt | LtEq | Gt | GtEq, right } if self.is_mysql_number(&[left, right]) => {}
+            Expr::Between { low, high, .. } if self.is_mysql_number(&[low, high]) => {}
             Expr::Identifier(name) => {
                 let Some(column) = find_column(self.table, &name.value) else {
                     return ControlFlow::Break(name.value.clone());

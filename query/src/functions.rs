@@ -38,6 +38,8 @@ pub fn translate_calls(query: &mut impl VisitMut, grammar: Option<Grammar>) {
             }
             (Some(Grammar::MySql), ast::Expr::Function(call)) => match call.name.to_string().to_lowercase().as_str() {
                 "length" => call.name = named("octet_length"),
+                "std" | "stddev" => call.name = named("stddev_pop"),
+                "variance" => call.name = named("var_pop"),
                 "log" if matches!(&call.args, ast::FunctionArguments::List(list) if list.args.len() == 1) => {
                     call.name = named("ln")
                 }

@@ -49,6 +49,11 @@ pub fn mentions(expr: &ast::Expr, name: &str) -> bool {
     ast::visit_expressions(expr, visit).is_break()
 }
 
+fn has_later_intersection(body: &ast::SetExpr) -> bool {
+    let ast::SetExpr::SetOperation { left, right, .. } = body else { return false };
+    matches!(**right, ast::SetExpr::SetOperation { .. }) || has_later_intersection(left)
+}
+
 impl Visitor for SyntaxChecker {
     type Break = Result<()>;
 
@@ -67,6 +72,10 @@ impl Visitor for SyntaxChecker {
 
     /// Inside an ORDER BY expression, a database prefers a table's column to an alias, and DataFusion prefers the alias.
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<Result<()>> {
+        // SQLite applies set operators from left to right, whereas INTERSECT binds more tightly elsewhere.
+        if self.0 == Grammar::Sqlite && has_later_intersection(&query.body) {
+            return ControlFlow::Break(refuse("INTERSECT after UNION or EXCEPT", "put the first part in a subquery"));
+        }
         let order = query.order_by.as_ref().map(|order| &order.kind);
         let (Some(select), Some(ast::OrderByKind::Expressions(sorts))) = (query.body.as_select(), order) else {
             return ControlFlow::Continue(());
@@ -110,6 +119,9 @@ pub fn correct(expr: Expr, scope: Scope) -> Result<Expr> {
         Expr::SimilarTo(_) => refuse("SIMILAR TO", "write LIKE, or `~` with a regular expression"),
         Expr::BinaryExpr(BinaryExpr { op: BitwiseXor, .. }) if scope.grammar == Some(Grammar::Postgres) => {
             refuse("`^`", "multiply instead")
+        }
+        Expr::BinaryExpr(BinaryExpr { op: BitwiseXor, .. }) if scope.grammar == Some(Grammar::MySql) => {
+            refuse("`^`", "compute it in a query that has no masking function in its conditions")
         }
         Expr::BinaryExpr(BinaryExpr { left, op: Divide, right })
             if scope.grammar == Some(Grammar::MySql) && is_integer(left) && is_integer(right) =>

@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident,
-    LimitClause, ObjectName, OrderByKind, Query, Select, SelectItem, SetExpr, Statement, TableFactor, Value, Visit,
-    Visitor,
+    ObjectName, OrderByKind, Query, Select, SelectItem, SetExpr, Statement, TableFactor, Visit, Visitor,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use veilflow_connectors::Grammar;
+use veilflow_connectors::tokens::{BACKTICKED, Token, tokens};
 use veilflow_planner::{sql_limits, sql_parser};
 
 use crate::incompatibilities::mentions;
@@ -28,6 +28,7 @@ pub struct ResultMask {
     /// The SQL of the masking call, with `column` as its first argument.
     pub call: String,
     pub output_name: String,
+    has_alias: bool,
 }
 
 impl NativeQuery {
@@ -38,16 +39,60 @@ impl NativeQuery {
         let masks = take_masks(&mut query)?;
         let mut checker = PushdownChecker { grammar, functions: Vec::new() };
         query.visit(&mut checker).continue_value()?;
+        let mut sql = without_masks(sql, &masks)?;
+        // The text is sent only if it parses to the syntax tree that was checked.
+        if parse_select(&sql)? != query {
+            return None;
+        }
         // MariaDB ignores the order of a subquery that has no limit.
         let has_limit = query.limit_clause.is_some() || query.fetch.is_some();
         if grammar == Grammar::MySql && query.order_by.is_some() && !has_limit {
-            let limit = Some(Expr::value(Value::Number(u64::MAX.to_string(), false)));
-            query.limit_clause = Some(LimitClause::LimitOffset { limit, offset: None, limit_by: Vec::new() });
+            sql += &format!(" LIMIT {}", u64::MAX);
         }
-        // Send the SQL of the checked syntax tree, and only if that SQL parses back to the same tree.
-        let sql = query.to_string();
-        (parse_select(&sql)? == query).then_some(Self { sql, functions: checker.functions, masks })
+        Some(Self { sql, functions: checker.functions, masks })
     }
+}
+
+/// Returns the user's text with each masking call replaced by its first argument, and without comments. Printing the
+/// syntax tree instead would change whatever sqlparser misreads: `n notnull` would become `n AS notnull`.
+fn without_masks(sql: &str, masks: &[ResultMask]) -> Option<String> {
+    let all_tokens = tokens(&BACKTICKED, sql);
+    let mut rest = &all_tokens[..=all_tokens.iter().rposition(|token| !token.is(";"))?];
+    let mut parts = Vec::new();
+    for mask in masks {
+        let is_call = |pair: &[Token]| pair[0].value().to_lowercase().starts_with("mask_") && pair[1].is("(");
+        let (before, call) = rest.split_at(rest.windows(2).position(is_call)?);
+        let arguments = &call[2..];
+        let value = &arguments[..position_outside_brackets(arguments, &[",", ")"])?];
+        rest = &arguments[position_outside_brackets(arguments, &[")"])? + 1..];
+        if mask.has_alias {
+            rest = rest.get(if rest.first()?.is("as") { 2 } else { 1 }..)?;
+        }
+        parts.extend([text_of(before), text_of(value), format!("AS {}", mask.column)]);
+    }
+    parts.push(text_of(rest));
+    Some(parts.join(" "))
+}
+
+fn position_outside_brackets(tokens: &[Token], wanted: &[&str]) -> Option<usize> {
+    let mut depth = 0;
+    tokens.iter().position(|token| {
+        let is_wanted = depth == 0 && wanted.contains(&token.text);
+        depth += i32::from(["(", "["].contains(&token.text)) - i32::from([")", "]"].contains(&token.text));
+        is_wanted
+    })
+}
+
+/// Joins tokens, with one space wherever they were apart.
+fn text_of(tokens: &[Token]) -> String {
+    let mut text = String::new();
+    for (index, token) in tokens.iter().enumerate() {
+        if index > 0 && tokens[index - 1].end() < token.start {
+            text.push(' ');
+        }
+        text += token.text;
+    }
+    text
 }
 
 fn parse_select(sql: &str) -> Option<Query> {
@@ -77,11 +122,12 @@ fn take_masks(query: &mut Query) -> Option<Vec<ResultMask>> {
             }
             _ => continue,
         };
+        let has_alias = matches!(item, SelectItem::ExprWithAlias { .. });
         let column = format!("veilflow_mask_{}", masks.len());
         let mut call = call.clone();
         let value = replace_first_argument(&mut call, Expr::Identifier(Ident::new(&column)))?;
         *item = SelectItem::ExprWithAlias { expr: value, alias: Ident::new(&column) };
-        masks.push(ResultMask { column, call: call.to_string(), output_name });
+        masks.push(ResultMask { column, call: call.to_string(), output_name, has_alias });
     }
     let GroupByExpr::Expressions(groups, _) = &select.group_by else { return None };
     let mut keys: Vec<&Expr> = groups.iter().chain(&select.having).collect();
@@ -214,9 +260,10 @@ mod tests {
     }
 
     #[test]
-    fn numbers_are_sent_as_they_are_written() {
-        let sql = "SELECT 0x04, 0X1F, 0b101, 1e3, X'04' FROM t";
+    fn a_query_is_sent_as_it_is_written() {
+        let sql = "SELECT 0x04, 0X1F, 0b101, 1e3, X'04', n notnull, 'a' 'b', j->>'k' FROM t WHERE c <> 'a''''b'";
         assert_eq!(sent(sql).unwrap(), sql);
+        assert_eq!(sent("SELECT 1 -- one\n+ /* two */ 2;").unwrap(), "SELECT 1 + 2");
     }
 
     #[test]

@@ -89,7 +89,7 @@ fn find_unstorable(
     // MySQL takes a number for the position of a label, and matches labels in any case.
     let is_not_a_label = |text: &str| {
         !text.is_empty()
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b' ')
             && !to.native.iter().any(|native| native.type_name.contains(&format!("'{text}'")))
     };
     match to.ty {

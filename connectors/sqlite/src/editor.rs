@@ -111,8 +111,10 @@ impl Editor for SqliteEditor {
     }
 
     async fn delete_together(&mut self, removals: &[(&Table, String)]) -> Result<Option<u64>> {
-        // Shadow tables hold the data of a full-text index, which triggers maintain. Their rows are not counted.
-        let shadow_tables = self.texts("SELECT name FROM pragma_table_list WHERE type = 'shadow'", 1).await?.concat();
+        // Shadow tables hold a virtual table's index, which triggers maintain. Only those with its rows are counted.
+        const INDEX_TABLES: &str = "SELECT name FROM pragma_table_list WHERE type = 'shadow' \
+                                    AND name NOT GLOB '*_content' AND name NOT GLOB '*_rowid'";
+        let shadow_tables = self.texts(INDEX_TABLES, 1).await?.concat();
         let without_rowid =
             self.texts("SELECT name FROM pragma_table_list WHERE type = 'table' AND wr", 1).await?.concat();
         let count = Arc::new(AtomicU64::new(0));

@@ -32,7 +32,15 @@ pub fn check_triggers(scope: &DeleteScope, definitions: &Definitions) -> Vec<Dia
                 continue;
             }
             // The database does not count the rows that a REPLACE removes.
-            if body.windows(3).any(|words| words[..2] == ["replace", "into"] || words == ["update", "or", "replace"]) {
+            let says_replace =
+                |words: &[String]| words[..2] == ["replace", "into"] || words == ["update", "or", "replace"];
+            let replaces_on_conflict = |table: &Definition| {
+                body.contains(&table.name.to_lowercase())
+                    && words_of(&table.statements.join(" ")).windows(2).any(|pair| pair == ["conflict", "replace"])
+            };
+            let mut other_tables =
+                definitions.of_kind(DefinitionKind::Table).filter(|table| Some(&table.id) != trigger.owner.as_ref());
+            if body.windows(3).any(says_replace) || other_tables.any(replaces_on_conflict) {
                 let message = format!("the {trigger} uses REPLACE, which can remove rows that are not in the archive");
                 diagnostics.push(Diagnostic::error(message, "use an upsert in the trigger, or drop it for the delete"));
             }

@@ -117,6 +117,24 @@ fn a_trigger_that_replaces_rows_is_refused() {
 }
 
 #[test]
+fn a_trigger_removes_no_row_of_a_virtual_table_or_through_a_conflict_clause() {
+    let outcome = |tables: &str, action: &str| {
+        let folder = Folder::with_database(&format!(
+            "CREATE TABLE doc (id integer PRIMARY KEY, body text); INSERT INTO doc VALUES (1, 'a'); {tables};
+             CREATE TRIGGER tidy AFTER DELETE ON doc BEGIN {action}; END"
+        ));
+        delete(&archive(&folder.path("in.db").display().to_string(), "doc"))
+    };
+    let with_text = "CREATE VIRTUAL TABLE search USING fts5(body); INSERT INTO search VALUES ('the only copy')";
+    outcome(with_text, "DELETE FROM search WHERE rowid = old.id").exits(1).says("would take along 1 other rows");
+    let index_only = "CREATE VIRTUAL TABLE search USING fts5(body, content = doc, content_rowid = id);
+                      INSERT INTO search (search) VALUES ('rebuild')";
+    outcome(index_only, "INSERT INTO search (search, rowid, body) VALUES ('delete', old.id, old.body)").exits(0);
+    let replacing = "CREATE TABLE trail (id integer PRIMARY KEY ON CONFLICT REPLACE)";
+    outcome(replacing, "INSERT INTO trail VALUES (old.id)").exits(2).says("uses REPLACE");
+}
+
+#[test]
 fn a_hexadecimal_number_in_a_condition_selects_the_rows_that_the_database_would() {
     let folder = Folder::with_database(
         "CREATE TABLE t (id integer PRIMARY KEY, flags int); INSERT INTO t VALUES (1, 4), (2, 5), (3, 2)",

@@ -106,6 +106,20 @@ fn a_migration_does_not_wait_for_the_run(server: &str) {
     paused.go_on().exits(1).says("altered or replaced");
 }
 
+fn a_condition_means_what_it_does_in_the_client(server: &str) {
+    let source = Database::new(
+        server,
+        "CREATE TABLE t (id int PRIMARY KEY, code varchar(9)); INSERT INTO t VALUES (1, '7'), (2, '10'), (3, '500')",
+    );
+    let folder = Folder::new();
+    let flow = |condition| {
+        format!("source: {}\ntarget: out.db\naccess: {{start: {{t: {{where: '{condition}'}}}}}}", source.url())
+    };
+    folder.run(&flow("binary code = code")).exits(2).says("CAST(name AS BINARY)");
+    folder.run(&flow("code <= 9 AND CAST(code AS BINARY) IS NOT NULL")).exits(0);
+    assert_eq!(folder.select("out.db", "SELECT id FROM t"), "1");
+}
+
 fn an_existing_column_changes_no_value(server: &str) {
     for (column, fitting, changed) in [
         ("double(8,2)", "1.25", "1.234"),
@@ -135,6 +149,7 @@ mod mariadb {
         triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
         an_existing_column_changes_no_value(SERVER);
+        a_condition_means_what_it_does_in_the_client(SERVER);
     }
 
     #[test]
@@ -182,6 +197,7 @@ mod mysql {
         triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
         an_existing_column_changes_no_value(SERVER);
+        a_condition_means_what_it_does_in_the_client(SERVER);
     }
 
     #[test]
