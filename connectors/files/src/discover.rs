@@ -316,7 +316,8 @@ impl TableFinder {
         }
         for (name, mut objects) in tables {
             let format = objects.iter().map(|object| format_of(object).unwrap_or(Format::Parquet)).min();
-            let has_other_format = |object: &mut ObjectMeta| format_of(object).is_some_and(|own| Some(own) != format);
+            let has_other_format =
+                |object: &mut ObjectMeta| format_of(object).is_some_and(|named| Some(named) != format);
             skipped.extend(objects.extract_if(.., has_other_format));
             let unopened_files: Vec<UnopenedFile> =
                 objects.into_iter().map(|object| UnopenedFile::new(store, object)).collect();

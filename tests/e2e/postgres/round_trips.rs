@@ -131,11 +131,11 @@ fn types_that_the_target_already_has_under_other_oids() {
     let trip = Trip::new(families::USER_TYPES, families::user_types());
     let target = Database::with(families::USER_TYPES);
     let oid = "SELECT 'mood'::regtype::oid";
-    let own_oid = target.sql(oid);
-    assert_ne!(own_oid, trip.source.sql(oid));
+    let table_oid = target.sql(oid);
+    assert_ne!(table_oid, trip.source.sql(oid));
     trip.folder.copy(&trip.source.url(), &target.url(), "");
     trip.arrives(&target, "into existing types");
-    assert_eq!(target.sql(oid), own_oid);
+    assert_eq!(target.sql(oid), table_oid);
 }
 
 #[test]

@@ -105,7 +105,7 @@ fn no_route_shows_or_changes_what_is_another_users() {
         .connect("confidential", json!({"type": "sqlite", "path": "in.db"}), json!({"users": ["owner"]}))
         .is(201);
     let ids = belongings(&owner);
-    let own_flow = other.save("theirs", MASKED);
+    let others_flow = other.save("theirs", MASKED);
     let mut refused = 0;
     let audited = || server.admin.get("audit?search_name=\"user_name\":\"other\"").json()["total_count"].clone();
     let before = audited();
@@ -138,7 +138,7 @@ fn no_route_shows_or_changes_what_is_another_users() {
         if method != "GET" && !takes_item && !changes_by_body.contains(&&*id) || path.starts_with("masking/format/") {
             continue;
         }
-        let body = json!({"id": item, "ids": [item], "name": "taken", "text": MASKED, "value": "email", "archives": [], "target": "staging", "flow_id": own_flow, "cron": "* * * * *"});
+        let body = json!({"id": item, "ids": [item], "name": "taken", "text": MASKED, "value": "email", "archives": [], "target": "staging", "flow_id": others_flow, "cron": "* * * * *"});
         let answer = other.call(&method, &filled, body);
         if takes_item || method != "GET" {
             let is_refused = answer.status == 403
