@@ -3,10 +3,10 @@
 //! ```
 //! use std::sync::Arc;
 //! use arrow::array::{ArrayRef, AsArray, StringArray};
-//! use veilflow_udfs::{Key, Mask, Rule, Slot};
+//! use veilflow_udfs::{ColumnSpec, Key, Mask, Rule};
 //!
 //! let key = Key::from_secret("0123456789abcdef0123456789abcdef")?;
-//! let mask = Mask::new(&Rule::named("email")?, &Slot::text(), &key)?;
+//! let mask = Mask::new(&Rule::named("email")?, &ColumnSpec::text(), &key)?;
 //! let emails: ArrayRef = Arc::new(StringArray::from(vec!["ana.silva@example.org"]));
 //! let masked = mask.apply(&emails, &[])?;
 //! assert!(masked.as_string::<i32>().value(0).ends_with(".org"));

@@ -90,7 +90,7 @@ impl FolderTarget {
         match contents.entry.as_ref().filter(|entry| entry.rows > 0) {
             None if contents.has_unlisted_files && mode == Mode::Create => vec![Diagnostic::holds_rows(place)],
             _ if contents.has_unlisted_files => vec![Diagnostic::error(
-                format!("{place} holds files that the target's manifest does not list"),
+                format!("{place} holds files that the target's manifest does not list, or that have been changed"),
                 "move them away: a run removes and changes only what Veilflow wrote",
             )],
             Some(_) if mode == Mode::Create => vec![Diagnostic::holds_rows(place)],

@@ -23,6 +23,8 @@ pub struct Entry {
     pub toggle: Toggle,
     /// The table that replaying this entry removes.
     pub table: Option<TableName>,
+    /// A FROM clause over that table's columns, and the number of rows that the run put there.
+    pub contents: Option<(String, u64)>,
     /// Whether the entry is replayed even after a commit.
     #[serde(skip)]
     pub outlives_commit: bool,
@@ -31,6 +33,15 @@ pub struct Entry {
 impl Entry {
     pub fn with_undo(statement: String) -> Self {
         Self { toggle: Toggle { off: vec![statement], on: Vec::new() }, ..Self::default() }
+    }
+
+    /// Whether someone else has since replaced the entry's table, or added or removed rows.
+    fn is_taken_over(&self, session: &mut dyn Session) -> Result<bool> {
+        let Some((from, rows)) = &self.contents else { return Ok(false) };
+        match session.count(from) {
+            Err(error) if error.is_transient => Err(error),
+            count => Ok(count.ok() != Some(*rows)),
+        }
     }
 }
 
@@ -68,7 +79,7 @@ pub fn write(session: &mut dyn Session, entries: &[Entry]) -> Result<()> {
     })
 }
 
-/// Returns the entries, newest first.
+/// Returns the entries, newest first, without those that would remove what someone else has written.
 pub fn read(session: &mut dyn Session) -> Result<Vec<Entry>> {
     let sql =
         format!("SELECT step_no, piece FROM {} ORDER BY step_no DESC, piece_no", session.dialect().quote(JOURNAL));
@@ -78,7 +89,14 @@ pub fn read(session: &mut dyn Session) -> Result<Vec<Entry>> {
         let help = "run the statements that it lists by hand, then drop it";
         serde_json::from_str(&json).map_err(|_| Error::new(format!("the target's table {JOURNAL} is damaged"), help))
     });
-    entries.collect()
+    let mut to_replay = Vec::new();
+    for entry in entries {
+        let entry: Entry = entry?;
+        if !entry.is_taken_over(session)? {
+            to_replay.push(entry);
+        }
+    }
+    Ok(to_replay)
 }
 
 /// Deletes the undo entries. Call this inside the transaction that commits the run.

@@ -117,7 +117,7 @@ impl Publisher<'_> {
         let dialect = self.session.dialect();
         let plan = self.plan;
         let mut warnings = Vec::new();
-        self.rename_new_tables()?;
+        self.rename_new_tables(rows)?;
         let existing_tables = plan.existing_tables();
         let (after_load, before_load): (Vec<_>, Vec<_>) = plan
             .references
@@ -173,17 +173,22 @@ impl Publisher<'_> {
         Ok(CommitOutcome { load_counts: tallies, warnings })
     }
 
-    fn rename_new_tables(&mut self) -> Result<()> {
+    fn rename_new_tables(&mut self, rows: &[u64]) -> Result<()> {
         let dialect = self.session.dialect();
         let rename = |from, to| (dialect.write_dialect.rename)(dialect, from, to);
-        let new = || self.plan.placements.iter().filter(|placement| placement.existing.is_none());
+        let new = || self.plan.placements.iter().zip(rows).filter(|(placement, _)| placement.existing.is_none());
         // Renaming back fails while the stage still exists, so the undo never harms another table with that name.
-        let undo_entries = new().map(|placement| Entry {
-            table: Some(placement.name.clone()),
-            ..Entry::with_undo(rename(&placement.name, &placement.stage))
+        let undo_entries = new().map(|(placement, &rows)| {
+            let columns: Vec<_> = placement.columns.iter().map(|column| dialect.quote(&column.name)).collect();
+            let from = format!("(SELECT {} FROM {}) t", columns.join(", "), dialect.qualify(&placement.name));
+            Entry {
+                table: Some(placement.name.clone()),
+                contents: Some((from, self.work.options.mode.count_outcome(rows, 0).inserted)),
+                ..Entry::with_undo(rename(&placement.name, &placement.stage))
+            }
         });
         journal::write(self.session, &undo_entries.collect::<Vec<_>>())?;
-        new().try_for_each(|TablePlacement { stage, name, .. }| {
+        new().try_for_each(|(TablePlacement { stage, name, .. }, _)| {
             self.session.execute(&rename(stage, name)).map_err(|error| error.in_table(name))
         })
     }
@@ -267,7 +272,8 @@ impl Publisher<'_> {
         };
         let keys = self.plan.references.iter().filter(|reference| !reference.is_new).filter_map(key_toggle);
         let toggles = self.plan.triggers.iter().cloned().chain(keys);
-        let entries: Vec<Entry> = toggles.map(|toggle| Entry { toggle, outlives_commit: true, table: None }).collect();
+        let entries: Vec<Entry> =
+            toggles.map(|toggle| Entry { toggle, outlives_commit: true, ..Entry::default() }).collect();
         journal::write(self.session, &entries)?;
         entries.iter().flat_map(|entry| &entry.toggle.off).try_for_each(|sql| self.session.execute(sql))
     }

@@ -138,3 +138,21 @@ fn a_delta_table_and_a_file_of_the_same_name_are_refused() {
     folder.write("lake/t.csv", "id\n2\n");
     folder.run("source: lake\ntarget: out").exits(2).says("would both be the table t");
 }
+
+#[test]
+fn a_file_that_someone_else_rewrote_or_added_during_the_commit_is_kept() {
+    let folder =
+        Folder::with_database("CREATE TABLE a (id integer PRIMARY KEY); CREATE TABLE t (id integer PRIMARY KEY)");
+    let flow = "source: in.db\ntarget: {url: out, mode: append}";
+    let paused = folder.pause_at("moving", flow, &[]);
+    std::fs::create_dir(folder.path("out/t")).unwrap();
+    folder.write("out/t/theirs.parquet", "theirs");
+    paused.go_on().exits(1).says("someone else wrote");
+    assert!(folder.text("out/t/theirs.parquet") == "theirs" && !folder.path("out/a").exists());
+
+    std::fs::remove_dir_all(folder.path("out/t")).unwrap();
+    folder.run(flow).exits(0);
+    folder.write("out/t/part-00000.parquet", "theirs");
+    folder.run(flow).exits(2).says("have been changed");
+    assert_eq!(folder.text("out/t/part-00000.parquet"), "theirs");
+}

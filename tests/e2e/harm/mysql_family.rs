@@ -106,6 +106,24 @@ fn a_migration_does_not_wait_for_the_run(server: &str) {
     paused.go_on().exits(1).says("altered or replaced");
 }
 
+fn an_undo_keeps_a_table_that_someone_else_has_written_to(server: &str) {
+    let folder = Folder::with_database(
+        "CREATE TABLE t (id integer PRIMARY KEY); CREATE TABLE u (id integer PRIMARY KEY); CREATE TABLE e (id integer PRIMARY KEY);
+         INSERT INTO t VALUES (1); INSERT INTO u VALUES (1)",
+    );
+    let target = Database::new(server, "CREATE TABLE e (id bigint PRIMARY KEY)");
+    let paused = folder.pause_at("moving", &format!("source: in.db\ntarget: {}", target.url()), &[]);
+    target.sql("INSERT INTO t VALUES (99); INSERT INTO e VALUES (99)");
+    paused.go_on().exits(1);
+    assert_eq!(target.sql("SHOW TABLES"), "e\nt");
+
+    target.sql("DROP TABLE e, t");
+    drop(folder.pause_at("moving", &format!("source: in.db\ntarget: {}", target.url()), &[]));
+    target.sql("DROP TABLE t; CREATE TABLE t (theirs int); INSERT INTO t VALUES (99)");
+    folder.copy("in.db", &target.url(), "access: {tables: [u]}");
+    assert_eq!((target.sql("SHOW TABLES"), target.sql("SELECT theirs FROM t")), ("t\nu".into(), "99".into()));
+}
+
 fn a_condition_means_what_it_does_in_the_client(server: &str) {
     let source = Database::new(
         server,
@@ -149,6 +167,7 @@ mod mariadb {
         triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
         an_existing_column_changes_no_value(SERVER);
+        an_undo_keeps_a_table_that_someone_else_has_written_to(SERVER);
         a_condition_means_what_it_does_in_the_client(SERVER);
     }
 
@@ -197,6 +216,7 @@ mod mysql {
         triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
         an_existing_column_changes_no_value(SERVER);
+        an_undo_keeps_a_table_that_someone_else_has_written_to(SERVER);
         a_condition_means_what_it_does_in_the_client(SERVER);
     }
 

@@ -15,7 +15,7 @@ use veilflow_connectors::{Diagnostic, Error, FinishedChunk, Load, Result, Target
 use super::lease::LocalLock;
 use super::{CommitProtocol, FolderContents, FolderTransaction};
 use crate::layout::folder_name;
-use crate::manifest::{self, Manifest};
+use crate::manifest::{self, Entry, Manifest};
 use crate::{Store, StoreLocation};
 
 /// The subfolder of the staging folder that holds the tables' old folders while they are being replaced.
@@ -125,6 +125,14 @@ fn files_in(path: &Path) -> Vec<PathBuf> {
     }
 }
 
+/// Whether a table's folder has a file that its entry does not list, or lists with another size.
+fn has_unlisted_files(root: &Path, folder: &str, entry: Option<&Entry>) -> bool {
+    let files = entry.iter().flat_map(|entry| &entry.files);
+    let sizes: HashMap<PathBuf, u64> = files.map(|file| (root.join(&file.path), file.bytes)).collect();
+    let is_listed = |path: &PathBuf| path.metadata().is_ok_and(|file| sizes.get(path) == Some(&file.len()));
+    !files_in(&root.join(folder)).iter().all(is_listed)
+}
+
 #[async_trait]
 impl CommitProtocol for LocalFolder {
     fn can_resume(&self) -> bool {
@@ -140,8 +148,7 @@ impl CommitProtocol for LocalFolder {
             let entry = entries.remove(&load.table.name);
             let folder =
                 if half_published.contains(&name) { self.staging.join(REPLACED_FOLDER) } else { self.root.clone() };
-            let listed_count = entry.as_ref().map_or(0, |entry| entry.files.len());
-            FolderContents { entry, has_unlisted_files: files_in(&folder.join(name)).len() > listed_count }
+            FolderContents { has_unlisted_files: has_unlisted_files(&folder, &name, entry.as_ref()), entry }
         };
         Ok(work.loads.iter().map(contents_of).collect())
     }
@@ -277,10 +284,20 @@ impl FolderTransaction for LocalTransaction {
         let LocalFolder { root, staging } = &self.folder;
         let folders: Vec<String> = manifest.tables.iter().map(|entry| folder_name(&entry.table.name)).collect();
         manifest.write_local(&staging.join(PENDING_FOLDER))?;
-        Manifest::read_local(root)?.into_iter().fold(manifest, Manifest::merge_over).write_local(staging)?;
+        let previous = Manifest::read_local(root)?;
+        let old_entries = previous.iter().flat_map(|previous| &previous.tables);
+        let old_entries: HashMap<_, _> =
+            old_entries.map(|entry| (folder_name(&entry.table.name), entry.clone())).collect();
+        previous.into_iter().fold(manifest, Manifest::merge_over).write_local(staging)?;
+        let replaced = staging.join(REPLACED_FOLDER);
         for folder in folders {
             if root.join(&folder).exists() {
-                rename(&root.join(&folder), &staging.join(REPLACED_FOLDER).join(&folder))?;
+                rename(&root.join(&folder), &replaced.join(&folder))?;
+            }
+            // The folder is checked after it has been moved aside, because no more files can arrive then.
+            if has_unlisted_files(&replaced, &folder, old_entries.get(&folder)) {
+                let message = format!("someone else wrote to {} during the run", root.join(&folder).display());
+                return Err(Error::new(message, "nothing was changed: move their files away, and run again"));
             }
             rename(&staging.join(&folder), &root.join(&folder))?;
             failpoint("moving")?;

@@ -29,7 +29,7 @@ pub fn protocol_for(place: &StoreLocation, format: Format) -> Result<Arc<dyn Com
 #[derive(Default)]
 pub struct FolderContents {
     pub entry: Option<Entry>,
-    /// Whether the folder has files that the entry does not list.
+    /// Whether the folder has files that the entry does not list, or that have changed in size.
     pub has_unlisted_files: bool,
 }
 

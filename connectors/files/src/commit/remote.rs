@@ -19,12 +19,15 @@ impl CommitProtocol for RemoteFolder {
     async fn contents(&self, work: &TargetWork) -> Result<Vec<FolderContents>> {
         let manifest = Manifest::read_or_empty(&self.0).await?;
         let tags = read_holders(&self.0).await?.map(|(tags, _)| tags).unwrap_or_default();
-        let manifest_paths: HashSet<&str> =
-            manifest.paths().chain(manifest.replaced.iter().map(String::as_str)).collect();
+        let files = manifest.tables.iter().flat_map(|entry| &entry.files);
+        let sizes: HashMap<&str, u64> = files.map(|file| (file.path.as_str(), file.bytes)).collect();
+        let replaced: HashSet<&str> = manifest.replaced.iter().map(String::as_str).collect();
         let objects = self.0.list("").await?;
-        let paths = objects.iter().filter(|object| object.size > 0).map(|object| object.location.as_ref());
-        let unlisted =
-            paths.filter(|path| !manifest_paths.contains(path) && !tags.iter().any(|tag| path.contains(tag)));
+        let unknown = objects
+            .iter()
+            .filter(|object| object.size > 0 && sizes.get(object.location.as_ref()) != Some(&object.size));
+        let paths = unknown.map(|object| object.location.as_ref());
+        let unlisted = paths.filter(|path| !replaced.contains(path) && !tags.iter().any(|tag| path.contains(tag)));
         let folders_with_unlisted: HashSet<&str> = unlisted.filter_map(|path| Some(path.split_once('/')?.0)).collect();
         let entries: HashMap<_, _> = manifest.tables.iter().map(|entry| (&entry.table.name, entry)).collect();
         let names = work.loads.iter().map(|load| &load.table.name);

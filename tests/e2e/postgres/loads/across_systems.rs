@@ -13,7 +13,7 @@ fn postgres_to_sqlite() {
          CREATE VIEW v AS TABLE t; INSERT INTO t (amount) VALUES (9)",
     );
     let folder = Folder::new();
-    let outcome = folder.copy(&source.url(), "out.db", "").says("another system");
+    let outcome = folder.copy(&source.url(), "out.db", "").says("a different database system");
     outcome.says("check shaped").says("index by_lower").says("view v").says("default token").hides("by_state");
     assert_eq!(
         folder.select("out.db", "SELECT sql FROM sqlite_schema WHERE type = 'index'"),
