@@ -355,9 +355,10 @@ assert (masked["phone"] != customers["phone"]).all() and (masked["birth_date"] !
 
 @examples("embedding.md", manifest="[dependencies]")
 def test_the_crate_is_where_the_manual_says(manifest):
-    name, crate, features = re.search(r'(\S+) = { path = "veilflow/(\w+)" } +# features: (.*)', manifest).groups()
+    name, crate = re.search(r'(\S+) = { path = "veilflow/(\w+)" }', manifest).groups()
     assert f'name = "{name}"' in (ROOT / crate / "Cargo.toml").read_text()
-    assert set(features.split(", ")) == features_of(crate)
+    listed = re.search(r"The default features are (.*) To compile", (ROOT / "docs/embedding.md").read_text())[1]
+    assert set(re.findall(r"`(\w+)`", listed)) == features_of(crate) - {"default"}
 
 
 @examples("embedding.md", run="job.run", stream="job.read", masker="Masker::new", session="register_source")

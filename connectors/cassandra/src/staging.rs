@@ -200,13 +200,13 @@ impl TableByTable for CassandraStaging {
             }
             Action::Replace | Action::Add => {}
         }
-        let matched = self.write_rows(index, placement).await?;
+        // The record precedes the rows, because a failure can leave some of them written.
         let schema = table.name.schema.as_ref();
         let kept = StoredTableMetadata::text(table, placement.mask_record.as_deref());
         let values = format!("{}, {}", literal(&table.name.name), literal(&kept));
         create_ledger(cluster, schema).await?;
         cluster.run(&format!("INSERT INTO {} (name, kept) VALUES ({values})", ledger_name(cluster, schema))).await?;
-        Ok(matched)
+        self.write_rows(index, placement).await
     }
 
     async fn undo_create(&self, _: usize, placement: &Placement<TablePlan>) -> Result<()> {

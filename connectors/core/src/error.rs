@@ -243,3 +243,10 @@ pub fn fail_on_blocking(diagnostics: Vec<Diagnostic>) -> Result<()> {
 pub fn target_is_busy() -> Error {
     Error::new("another run is writing to this target", "wait for it to end, then run again").outage(Outage::Locked)
 }
+
+/// For a commit that finds its plan for the existing tables out of date.
+pub fn target_changed_during_run() -> Error {
+    let message =
+        "someone else replaced one of the target's tables during the run, or added a trigger or a foreign key";
+    Error::new(message, "nothing was changed, so run again")
+}

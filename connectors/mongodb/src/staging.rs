@@ -246,15 +246,17 @@ impl TableByTable for MongoStaging {
 
     async fn fill(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<u64> {
         let name = &placement.system_plan.name;
-        let matched = match placement.action {
-            Action::Create => 0,
-            Action::Replace => self.rename(&self.staging_collection(index), name, true).await.map(|()| 0)?,
-            Action::Add => self.merge(index, placement).await?,
-        };
+        if placement.action == Action::Replace {
+            self.rename(&self.staging_collection(index), name, true).await?;
+        }
+        // The record precedes a merge, which can fail after writing some documents.
         let kept = doc! {"kept": StoredTableMetadata::text(&placement.load.table, placement.mask_record.as_deref())};
         let ledger = self.target.database.collection(LEDGER);
         ledger.replace_one(doc! {"_id": name}, kept).upsert(true).await.map_err(driver_error)?;
-        Ok(matched)
+        match placement.action {
+            Action::Create | Action::Replace => Ok(0),
+            Action::Add => self.merge(index, placement).await,
+        }
     }
 
     async fn undo_create(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {

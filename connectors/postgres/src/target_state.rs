@@ -77,6 +77,8 @@ pub struct ExistingTable {
 pub struct TargetState {
     pub tables: Vec<ExistingTable>,
     pub keys: Vec<InboundKey>,
+    /// The result of [`attached_objects`] before the rest was read.
+    attached: HashSet<u32>,
 }
 
 impl ExistingTable {
@@ -101,7 +103,19 @@ fn table_names_query<'a>(tables: impl Iterator<Item = &'a TableName>) -> String 
     format!("(SELECT * FROM unnest(ARRAY[{}]::text[], ARRAY[{}]::text[]))", schemas.join(","), names.join(","))
 }
 
+/// `names` is a [`table_names_query`].
+async fn attached_objects(session: &Session, names: &str) -> Result<HashSet<u32>> {
+    session.json(&include_str!("attached_objects.sql").replace("$NAMES", names)).await
+}
+
 impl TargetState {
+    /// Fails if the tables have gained a trigger or a foreign key since they were read, or have been replaced.
+    pub async fn confirm(&self, session: &Session) -> Result<()> {
+        let names = table_names_query(self.tables.iter().map(|existing| &existing.table.name));
+        let is_current = self.tables.is_empty() || attached_objects(session, &names).await?.is_subset(&self.attached);
+        if is_current { Ok(()) } else { Err(veilflow_connectors::error::target_changed_during_run()) }
+    }
+
     pub async fn read(session: &Session, schema_plan: &SchemaPlan, verdict: &mut TargetCheck) -> Result<Self> {
         #[derive(Deserialize)]
         struct StateResponse {
@@ -114,6 +128,7 @@ impl TargetState {
             return Ok(Self::default());
         }
         let names = table_names_query(existing_loads.iter().map(|&load| &loads[load].table.name));
+        let attached = attached_objects(session, &names).await?;
         let (relations, types) = catalog::read(session, &format!("(nspname::text, relname::text) IN {names}")).await?;
         let tables = relations.into_iter().filter(|relation| matches!(relation.kind, 'r' | 'p'));
         let mut relations: HashMap<TableName, Relation> =
@@ -122,7 +137,7 @@ impl TargetState {
         let query = include_str!("target_state.sql").replace("$TABLES", &oids);
         let StateResponse { tables, keys } = session.json(&query).await?;
         let mut properties_by_oid = tables.unwrap_or_default();
-        let mut target_state = Self { tables: Vec::new(), keys };
+        let mut target_state = Self { tables: Vec::new(), keys, attached };
         let unchecked = schema_plan.definitions.iter().filter(|definition| definition.is_unchecked);
         let may_break_constraints: HashSet<usize> =
             unchecked.filter_map(|definition| schema_plan.load_of(&definition.id)).collect();

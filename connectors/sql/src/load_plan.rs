@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use veilflow_connectors::error::target_changed_during_run;
 use veilflow_connectors::load::{TableState, decide};
 use veilflow_connectors::names::best_match;
 use veilflow_connectors::{
@@ -112,6 +113,21 @@ impl LoadPlan {
     /// The names of the tables that are written and already exist.
     pub fn existing_tables(&self) -> HashSet<&TableName> {
         self.placements.iter().filter_map(|placement| Some(&placement.existing.as_ref()?.name)).collect()
+    }
+
+    /// Fails if the existing tables have gained or lost a trigger or a foreign key since the plan was made.
+    pub fn confirm(&self, session: &mut dyn Session, work: &TargetWork) -> Result<()> {
+        if self.existing_tables().is_empty() {
+            return Ok(());
+        }
+        let attached = |plan: &Self| {
+            let keys = plan.references.iter().filter(|reference| !reference.is_new);
+            let keys = keys.map(|reference| format!("{} {:?}", reference.child, reference.key.columns));
+            keys.chain(plan.triggers.iter().flat_map(|toggle| toggle.on.clone())).collect::<HashSet<_>>()
+        };
+        let current_database = CurrentDatabase::of(session)?;
+        let current = Self::of(session, &current_database, work)?;
+        if attached(&current) == attached(self) { Ok(()) } else { Err(target_changed_during_run()) }
     }
 
     fn plan_existing_table(

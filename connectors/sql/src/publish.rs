@@ -117,6 +117,7 @@ impl Publisher<'_> {
         let dialect = self.session.dialect();
         let plan = self.plan;
         let mut warnings = Vec::new();
+        plan.confirm(self.session, self.work)?;
         self.rename_new_tables(rows)?;
         let existing_tables = plan.existing_tables();
         let (after_load, before_load): (Vec<_>, Vec<_>) = plan

@@ -147,10 +147,12 @@ fn a_file_that_someone_else_rewrote_or_added_during_the_commit_is_kept() {
     let paused = folder.pause_at("moving", flow, &[]);
     std::fs::create_dir(folder.path("out/t")).unwrap();
     folder.write("out/t/theirs.parquet", "theirs");
+    folder.write("out/a/theirs.parquet", "theirs");
     paused.go_on().exits(1).says("someone else wrote");
-    assert!(folder.text("out/t/theirs.parquet") == "theirs" && !folder.path("out/a").exists());
+    assert!(folder.text("out/t/theirs.parquet") == "theirs" && folder.text("out/a/theirs.parquet") == "theirs");
+    assert!(!folder.path("out/a/part-00000.parquet").exists());
 
-    std::fs::remove_dir_all(folder.path("out/t")).unwrap();
+    std::fs::remove_dir_all(folder.path("out")).unwrap();
     folder.run(flow).exits(0);
     folder.write("out/t/part-00000.parquet", "theirs");
     folder.run(flow).exits(2).says("have been changed");

@@ -37,3 +37,19 @@ impl Drop for Server {
         let _ = self.keeper.wait();
     }
 }
+
+/// Each of `additions` would let `replace` of the table `t` change the table `other`, which is not in the flow.
+fn what_is_added_during_a_run_stops_its_commit(url: &str, sql: &dyn Fn(&str) -> String, additions: &[&str]) {
+    let folder =
+        crate::support::Folder::with_database("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (2)");
+    for addition in additions {
+        sql("DROP TABLE IF EXISTS other; DROP TABLE IF EXISTS t; CREATE TABLE t (id bigint PRIMARY KEY);
+             CREATE TABLE other (id bigint); INSERT INTO t VALUES (1); INSERT INTO other VALUES (1)");
+        let paused = folder.pause_at("sealed", &format!("source: in.db\ntarget: {{url: '{url}', mode: replace}}"), &[]);
+        sql(addition);
+        paused.go_on().exits(1).says("added a trigger or a foreign key");
+        assert_eq!(sql("SELECT id FROM t JOIN other USING (id)"), "1");
+    }
+}
+
+const CASCADE: &str = "ALTER TABLE other ADD FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE";

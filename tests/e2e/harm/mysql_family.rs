@@ -124,6 +124,16 @@ fn an_undo_keeps_a_table_that_someone_else_has_written_to(server: &str) {
     assert_eq!((target.sql("SHOW TABLES"), target.sql("SELECT theirs FROM t")), ("t\nu".into(), "99".into()));
 }
 
+fn the_target_is_inspected_again_at_the_commit(server: &str) {
+    let target = Database::new(server, "");
+    let trigger = "CREATE TRIGGER tidy AFTER DELETE ON t FOR EACH ROW DELETE FROM other";
+    super::what_is_added_during_a_run_stops_its_commit(
+        &target.url(),
+        &|sql| target.sql(sql),
+        &[super::CASCADE, trigger],
+    );
+}
+
 fn a_condition_means_what_it_does_in_the_client(server: &str) {
     let source = Database::new(
         server,
@@ -167,6 +177,7 @@ mod mariadb {
         triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
         an_existing_column_changes_no_value(SERVER);
+        the_target_is_inspected_again_at_the_commit(SERVER);
         an_undo_keeps_a_table_that_someone_else_has_written_to(SERVER);
         a_condition_means_what_it_does_in_the_client(SERVER);
     }
@@ -216,6 +227,7 @@ mod mysql {
         triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
         an_existing_column_changes_no_value(SERVER);
+        the_target_is_inspected_again_at_the_commit(SERVER);
         an_undo_keeps_a_table_that_someone_else_has_written_to(SERVER);
         a_condition_means_what_it_does_in_the_client(SERVER);
     }

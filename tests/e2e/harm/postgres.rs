@@ -90,3 +90,16 @@ fn a_row_past_the_budget_is_refused_at_the_socket() {
     let outcome = Folder::new().run_with(&format!("source: {}\ntarget: out", source.url()), &["--memory", "128M"]);
     outcome.exits(1).says("t: a row is too large for the memory budget");
 }
+
+#[test]
+fn the_target_is_inspected_again_at_the_commit() {
+    let target = Database::with(
+        "CREATE FUNCTION tidy() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN DELETE FROM public.other; RETURN NULL; END'",
+    );
+    let trigger = "CREATE TRIGGER tidy AFTER DELETE ON t EXECUTE FUNCTION tidy()";
+    super::what_is_added_during_a_run_stops_its_commit(
+        &target.url(),
+        &|sql| target.sql(sql),
+        &[super::CASCADE, trigger],
+    );
+}

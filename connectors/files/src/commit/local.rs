@@ -37,21 +37,22 @@ impl LocalFolder {
         Self { root: root.into(), staging: root.join(".veilflow-staging") }
     }
 
-    /// The folders of the tables that an interrupted commit had begun to move into place.
-    fn half_published(&self) -> HashSet<String> {
+    /// The tables that an interrupted commit had begun to move into place, by the names of their folders.
+    fn half_published(&self) -> HashMap<String, Entry> {
         let staging = &self.staging;
         let pending = Manifest::read_local(&staging.join(PENDING_FOLDER))
             .ok()
             .flatten()
             .filter(|_| staging.join(manifest::FILE_NAME).exists());
-        let folders = pending.iter().flat_map(|manifest| &manifest.tables).map(|entry| folder_name(&entry.table.name));
-        folders
-            .filter(|folder| !staging.join(folder).exists() || staging.join(REPLACED_FOLDER).join(folder).exists())
+        let entries = pending.into_iter().flat_map(|manifest| manifest.tables);
+        entries
+            .map(|entry| (folder_name(&entry.table.name), entry))
+            .filter(|(folder, _)| !staging.join(folder).exists() || staging.join(REPLACED_FOLDER).join(folder).exists())
             .collect()
     }
 
     fn roll_back_commit(&self) -> Result<()> {
-        for folder in self.half_published() {
+        for (folder, entry) in self.half_published() {
             let [placed, staged, replaced] =
                 [&self.root, &self.staging, &self.staging.join(REPLACED_FOLDER)].map(|parent| parent.join(&folder));
             if !staged.exists() {
@@ -59,6 +60,12 @@ impl LocalFolder {
             }
             if replaced.exists() {
                 rename(&replaced, &placed)?;
+            }
+            // Someone else may have added files while the folder was in place.
+            for path in unlisted_files(&self.staging, &folder, Some(&entry)) {
+                let original = self.root.join(path.strip_prefix(&self.staging).map_err(Error::internal)?);
+                original.parent().map_or(Ok(()), make_folder)?;
+                rename(&path, &original)?;
             }
         }
         // Without the manifest, the remaining files no longer look like an interrupted commit.
@@ -125,12 +132,12 @@ fn files_in(path: &Path) -> Vec<PathBuf> {
     }
 }
 
-/// Whether a table's folder has a file that its entry does not list, or lists with another size.
-fn has_unlisted_files(root: &Path, folder: &str, entry: Option<&Entry>) -> bool {
+/// The files in a table's folder that its entry does not list, or lists with another size.
+fn unlisted_files(root: &Path, folder: &str, entry: Option<&Entry>) -> Vec<PathBuf> {
     let files = entry.iter().flat_map(|entry| &entry.files);
     let sizes: HashMap<PathBuf, u64> = files.map(|file| (root.join(&file.path), file.bytes)).collect();
     let is_listed = |path: &PathBuf| path.metadata().is_ok_and(|file| sizes.get(path) == Some(&file.len()));
-    !files_in(&root.join(folder)).iter().all(is_listed)
+    files_in(&root.join(folder)).into_iter().filter(|path| !is_listed(path)).collect()
 }
 
 #[async_trait]
@@ -147,8 +154,8 @@ impl CommitProtocol for LocalFolder {
             let name = folder_name(&load.table.name);
             let entry = entries.remove(&load.table.name);
             let folder =
-                if half_published.contains(&name) { self.staging.join(REPLACED_FOLDER) } else { self.root.clone() };
-            FolderContents { has_unlisted_files: has_unlisted_files(&folder, &name, entry.as_ref()), entry }
+                if half_published.contains_key(&name) { self.staging.join(REPLACED_FOLDER) } else { self.root.clone() };
+            FolderContents { has_unlisted_files: !unlisted_files(&folder, &name, entry.as_ref()).is_empty(), entry }
         };
         Ok(work.loads.iter().map(contents_of).collect())
     }
@@ -295,7 +302,7 @@ impl FolderTransaction for LocalTransaction {
                 rename(&root.join(&folder), &replaced.join(&folder))?;
             }
             // The folder is checked after it has been moved aside, because no more files can arrive then.
-            if has_unlisted_files(&replaced, &folder, old_entries.get(&folder)) {
+            if !unlisted_files(&replaced, &folder, old_entries.get(&folder)).is_empty() {
                 let message = format!("someone else wrote to {} during the run", root.join(&folder).display());
                 return Err(Error::new(message, "nothing was changed: move their files away, and run again"));
             }
