@@ -51,9 +51,24 @@ pub fn toggles(session: &mut dyn Session, tables: &HashSet<&TableName>) -> Resul
         }
         off.extend(["UNLOCK TABLES".into(), "SET @veilflow_loads = 1".into()]);
         on.extend(["UNLOCK TABLES".into(), "SET @veilflow_loads = NULL".into()]);
-        toggles.push(Toggle { off, on });
+        toggles.push(Toggle { off, on, redefined: Some(redefined_triggers(session, table)?) });
     }
     Ok(toggles)
+}
+
+/// A FROM clause for the table's triggers that keep a present name, and have neither the present body nor the guard.
+fn redefined_triggers(session: &mut dyn Session, table: &str) -> Result<String> {
+    const NAME: &str = "SHA2(TRIGGER_NAME, 224)";
+    const BODY: &str = "SHA2(ACTION_STATEMENT, 224)";
+    let of_table = format!(
+        "information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = DATABASE() AND EVENT_OBJECT_TABLE = {}",
+        session.dialect().literal(table)
+    );
+    let hashes = session.texts(&format!("SELECT {NAME}, {BODY} FROM {of_table}"), 2)?.concat().join(",");
+    Ok(format!(
+        "{of_table} AND FIND_IN_SET({NAME}, '{hashes}') AND NOT FIND_IN_SET({BODY}, '{hashes}') \
+         AND ACTION_STATEMENT NOT LIKE '%@veilflow_loads%'"
+    ))
 }
 
 /// Returns two statements: one restores the settings under which a trigger was created, and the other creates it.

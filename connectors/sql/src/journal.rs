@@ -1,9 +1,12 @@
 //! Records a run's changes to a target's schema, and how to undo them. Most systems cannot roll back DDL, so each step
 //! is first written to a table in the target, where this run or the next one can find it.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 use veilflow_connectors::{Error, Result, TableName};
 
+use crate::catalog::{CurrentDatabase, Listing};
 use crate::{Dialect, Session};
 
 pub const JOURNAL: &str = "_veilflow_journal";
@@ -14,6 +17,8 @@ pub struct Toggle {
     /// These statements may fail, because the object that they remove may never have been created.
     pub off: Vec<String>,
     pub on: Vec<String>,
+    /// A FROM clause that gives a row if someone else has since redefined the object, which `on` would undo.
+    pub redefined: Option<String>,
 }
 
 /// One step in the journal. Replaying it runs the `off` statements, then the `on` statements.
@@ -32,11 +37,14 @@ pub struct Entry {
 
 impl Entry {
     pub fn with_undo(statement: String) -> Self {
-        Self { toggle: Toggle { off: vec![statement], on: Vec::new() }, ..Self::default() }
+        Self { toggle: Toggle { off: vec![statement], ..Toggle::default() }, ..Self::default() }
     }
 
-    /// Whether someone else has since replaced the entry's table, or added or removed rows.
+    /// Whether someone else has since redefined the entry's object, or added rows to its table or removed some.
     fn is_taken_over(&self, session: &mut dyn Session) -> Result<bool> {
+        if let Some(redefined) = &self.toggle.redefined {
+            return session.has_any_row(redefined);
+        }
         let Some((from, rows)) = &self.contents else { return Ok(false) };
         match session.count(from) {
             Err(error) if error.is_transient => Err(error),
@@ -89,14 +97,27 @@ pub fn read(session: &mut dyn Session) -> Result<Vec<Entry>> {
         let help = "run the statements that it lists by hand, then drop it";
         serde_json::from_str(&json).map_err(|_| Error::new(format!("the target's table {JOURNAL} is damaged"), help))
     });
+    let entries = entries.collect::<Result<Vec<Entry>>>()?;
+    let referenced = referenced_by_others(session, &entries)?;
     let mut to_replay = Vec::new();
     for entry in entries {
-        let entry: Entry = entry?;
-        if !entry.is_taken_over(session)? {
+        if !entry.table.as_ref().is_some_and(|table| referenced.contains(table)) && !entry.is_taken_over(session)? {
             to_replay.push(entry);
         }
     }
     Ok(to_replay)
+}
+
+/// The tables that a foreign key refers to, unless the key belongs to one of the entries' tables.
+fn referenced_by_others(session: &mut dyn Session, entries: &[Entry]) -> Result<HashSet<TableName>> {
+    let new_tables: HashSet<&TableName> = entries.iter().flat_map(|entry| &entry.table).collect();
+    if new_tables.is_empty() {
+        return Ok(HashSet::new());
+    }
+    let database = CurrentDatabase::of(session)?;
+    let keys = session.list(Listing::ForeignKeys)?;
+    let of_others = keys.iter().filter(|row| !new_tables.contains(&database.name(&row[0], &row[1])));
+    Ok(of_others.map(|row| database.name(&row[4], &row[5])).collect())
 }
 
 /// Deletes the undo entries. Call this inside the transaction that commits the run.

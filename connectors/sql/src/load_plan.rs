@@ -13,7 +13,7 @@ use veilflow_connectors::{
 use crate::catalog::{INTERNAL_TABLE_PREFIX, Listing};
 use crate::ddl::{DdlBuilder, as_created, create_stage};
 use crate::journal::{self, JOURNAL, Toggle};
-use crate::{CurrentDatabase, DatabaseMetadata, Dialect, Session};
+use crate::{CurrentDatabase, DatabaseMetadata, Dialect, Session, TableFingerprints};
 
 /// How one table is written.
 pub struct TablePlacement {
@@ -50,6 +50,10 @@ pub struct LoadPlan {
     pub sequences: Vec<(Definition, bool)>,
     pub triggers: Vec<Toggle>,
     pub has_ledger: bool,
+    /// The existing tables that a failed commit can leave changed.
+    pub without_transactions: Vec<TableName>,
+    /// Those of the existing tables.
+    fingerprints: TableFingerprints,
 }
 
 /// Returns a table's name in the target system, which may have no schemas.
@@ -107,6 +111,11 @@ impl LoadPlan {
         let adapted = session.adapt(&mut new_tables.map(|placement| &mut placement.create).collect::<Vec<_>>())?;
         plan.diagnostics.extend(adapted.into_iter().chain(ddl_builder.warnings));
         plan.warn_of_limits(session, current_database, work)?;
+        let existing_names: HashSet<String> = plan.existing_tables().iter().map(|table| table.name.clone()).collect();
+        if !existing_names.is_empty() {
+            plan.fingerprints = session.table_fingerprints(None)?;
+            plan.fingerprints.retain(|name, _| existing_names.contains(name));
+        }
         Ok(plan)
     }
 
@@ -115,7 +124,7 @@ impl LoadPlan {
         self.placements.iter().filter_map(|placement| Some(&placement.existing.as_ref()?.name)).collect()
     }
 
-    /// Fails if the existing tables have gained or lost a trigger or a foreign key since the plan was made.
+    /// Fails if an existing table has been replaced, or its triggers or foreign keys have changed, since the plan.
     pub fn confirm(&self, session: &mut dyn Session, work: &TargetWork) -> Result<()> {
         if self.existing_tables().is_empty() {
             return Ok(());
@@ -127,7 +136,15 @@ impl LoadPlan {
         };
         let current_database = CurrentDatabase::of(session)?;
         let current = Self::of(session, &current_database, work)?;
-        if attached(&current) == attached(self) { Ok(()) } else { Err(target_changed_during_run()) }
+        // A server with many tables gives fewer facts, and the staging tables count towards that.
+        let is_same_table = |(name, before): (&String, &HashSet<String>)| {
+            current.fingerprints.get(name).is_some_and(|now| now.is_subset(before) || before.is_subset(now))
+        };
+        if attached(&current) == attached(self) && self.fingerprints.iter().all(is_same_table) {
+            Ok(())
+        } else {
+            Err(target_changed_during_run())
+        }
     }
 
     fn plan_existing_table(
@@ -144,6 +161,7 @@ impl LoadPlan {
         let mode = work.options.mode;
         let existing = target_table.with_column_case_of(&load.table);
         if metadata.without_transactions.contains(&name) {
+            self.without_transactions.push(name.clone());
             let message =
                 format!("the target's table {name} has no transactions, so a failed run can leave it changed");
             self.diagnostics.push(Diagnostic::warning(message, "use a storage engine that supports transactions"));

@@ -143,6 +143,15 @@ impl Publisher<'_> {
             journal::write(self.session, &[Entry::with_undo(format!("DROP TABLE {ledger}"))])?;
             self.session.execute(&dialect.create_hidden_table(&ledger, &columns))?;
         }
+        if plan.has_ledger && self.work.options.mode == Mode::Replace {
+            // If the commit fails, these tables may have rows of either key, so no key may add to them.
+            for table in &plan.without_transactions {
+                let ledger = dialect.quote(INTERNAL_TABLE_PREFIX);
+                let name = dialect.literal(&table.to_string());
+                let forget = format!("UPDATE {ledger} SET key_fingerprint = 'unknown' WHERE table_name = {name}");
+                self.session.execute(&forget)?;
+            }
+        }
         failpoint("moving")?;
         let work = self.work;
         let mut keys_to_add = Vec::new();
@@ -269,7 +278,7 @@ impl Publisher<'_> {
                 ForeignKeyHandling::Dropped => self.add_and_drop(reference),
                 _ => return None,
             };
-            Some(Toggle { off: vec![off], on: vec![on] })
+            Some(Toggle { off: vec![off], on: vec![on], redefined: None })
         };
         let keys = self.plan.references.iter().filter(|reference| !reference.is_new).filter_map(key_toggle);
         let toggles = self.plan.triggers.iter().cloned().chain(keys);

@@ -80,7 +80,9 @@ pub trait Session: Send {
         let Some(sql) = self.dialect().write_dialect.triggers else { return Ok(None) };
         let rows =
             self.texts(sql, 4)?.into_iter().filter(|row| tables.contains(&current_database.name(&row[0], &row[1])));
-        Ok(Some(rows.map(|row| Toggle { off: vec![row[2].clone()], on: vec![row[3].clone()] }).collect()))
+        Ok(Some(
+            rows.map(|row| Toggle { off: vec![row[2].clone()], on: vec![row[3].clone()], redefined: None }).collect(),
+        ))
     }
 
     fn run_all(&mut self, statements: &[&str]) -> Result<()> {

@@ -124,6 +124,43 @@ fn an_undo_keeps_a_table_that_someone_else_has_written_to(server: &str) {
     assert_eq!((target.sql("SHOW TABLES"), target.sql("SELECT theirs FROM t")), ("t\nu".into(), "99".into()));
 }
 
+fn later_work_of_others_survives_a_kill_or_a_swap(server: &str) {
+    let folder = Folder::with_database("CREATE TABLE t (id integer PRIMARY KEY); INSERT INTO t VALUES (1)");
+    let target = Database::new(server, "");
+    let flow = format!("source: in.db\ntarget: {{url: '{}', mode: replace}}", target.url());
+    drop(folder.pause_at("moving", &flow, &[]));
+    target.sql("CREATE TABLE child (t bigint, FOREIGN KEY (t) REFERENCES t (id)); INSERT INTO child VALUES (1)");
+    folder.execute("in.db", "UPDATE t SET id = 2");
+    folder.run(&flow).exits(1).says("have no parent");
+
+    target.sql("DROP TABLE child; CREATE TRIGGER note BEFORE INSERT ON t FOR EACH ROW SET @note = 1");
+    drop(folder.pause_at("moving", &flow, &[]));
+    target.sql("DROP TRIGGER note; CREATE TRIGGER note BEFORE INSERT ON t FOR EACH ROW SET @note = 2");
+    folder.run(&flow).exits(0);
+    assert_eq!(target.sql("INSERT INTO t VALUES (5); SELECT @note"), "2");
+
+    target.sql("DROP TRIGGER note");
+    let paused = folder.pause_at("sealed", &flow, &[]);
+    target.sql("DO SLEEP(1); RENAME TABLE t TO old; CREATE TABLE t LIKE old; INSERT INTO t VALUES (9)");
+    paused.go_on().exits(1).says("replaced one of the target's tables");
+    assert_eq!(target.sql("SELECT id FROM t"), "9");
+}
+
+fn a_failed_replace_without_transactions_lets_no_key_add_rows(server: &str) {
+    let folder = Folder::with_database(
+        "CREATE TABLE t (id integer PRIMARY KEY, email text); INSERT INTO t VALUES (1, 'a@b.org')",
+    );
+    let target = Database::new(server, "CREATE TABLE t (id bigint PRIMARY KEY, email text) ENGINE=MyISAM");
+    let run = |settings| {
+        folder.run(&format!("source: in.db\nmask: {{t.email: email}}\ntarget: {{url: '{}', {settings}}}", target.url()))
+    };
+    run("mode: replace").exits(0);
+    run("mode: replace, after: [SELECT * FROM missing]").exits(1);
+    run("mode: append").exits(2).says("another key");
+    run("mode: replace").exits(0);
+    run("mode: append").exits(0);
+}
+
 fn the_target_is_inspected_again_at_the_commit(server: &str) {
     let target = Database::new(server, "");
     let trigger = "CREATE TRIGGER tidy AFTER DELETE ON t FOR EACH ROW DELETE FROM other";
@@ -177,6 +214,8 @@ mod mariadb {
         triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
         an_existing_column_changes_no_value(SERVER);
+        later_work_of_others_survives_a_kill_or_a_swap(SERVER);
+        a_failed_replace_without_transactions_lets_no_key_add_rows(SERVER);
         the_target_is_inspected_again_at_the_commit(SERVER);
         an_undo_keeps_a_table_that_someone_else_has_written_to(SERVER);
         a_condition_means_what_it_does_in_the_client(SERVER);
@@ -227,6 +266,8 @@ mod mysql {
         triggers_fire_for_others_during_a_load(SERVER);
         a_migration_does_not_wait_for_the_run(SERVER);
         an_existing_column_changes_no_value(SERVER);
+        later_work_of_others_survives_a_kill_or_a_swap(SERVER);
+        a_failed_replace_without_transactions_lets_no_key_add_rows(SERVER);
         the_target_is_inspected_again_at_the_commit(SERVER);
         an_undo_keeps_a_table_that_someone_else_has_written_to(SERVER);
         a_condition_means_what_it_does_in_the_client(SERVER);
