@@ -246,7 +246,7 @@ pub fn target_is_busy() -> Error {
 
 /// For a commit that finds its plan for the existing tables out of date.
 pub fn target_changed_during_run() -> Error {
-    let message =
-        "someone else replaced one of the target's tables during the run, or added a trigger or a foreign key";
+    let message = "during the run, someone else replaced one of the target's tables, or changed its triggers, \
+                   foreign keys or partitions";
     Error::new(message, "nothing was changed, so run again")
 }

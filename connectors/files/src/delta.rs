@@ -248,6 +248,11 @@ impl DeltaLog {
     }
 
     /// Fails if anyone has committed since the log was opened.
+    /// The id that the table got when it was created.
+    pub fn table_id(&self) -> Option<&str> {
+        self.state.as_ref().map(|state| state.metadata().id())
+    }
+
     pub async fn commit(&self, commit: Commit) -> Result<()> {
         let done = match commit {
             Commit::Create(create) => (*create).await.map(drop),

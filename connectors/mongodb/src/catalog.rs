@@ -23,6 +23,7 @@ pub struct Collection {
     /// `collection`, `view` or `timeseries`.
     pub kind: String,
     pub options: Document,
+    pub uuid: Option<Bson>,
 }
 
 /// Runs a command that returns a cursor, and reads all its documents.
@@ -37,6 +38,7 @@ pub async fn collections(database: &Database) -> Result<Vec<Collection>> {
             name: listing.get_str("name").unwrap_or_default().into(),
             kind: listing.get_str("type").unwrap_or_default().into(),
             options: listing.get_document("options").cloned().unwrap_or_default(),
+            uuid: listing.get_document("info").ok().and_then(|info| info.get("uuid").cloned()),
         })
         .filter(|collection| !collection.name.starts_with("system."))
         .collect();

@@ -237,6 +237,9 @@ impl TableByTable for MongoStaging {
 
     /// The collection may have gained indexes during the run.
     async fn prepare_commit(&self, index: usize, placement: &Placement<CollectionPlan>) -> Result<()> {
+        if placement.system_plan.uuid != self.placements[index].system_plan.uuid {
+            return Err(veilflow_connectors::error::target_changed_during_run());
+        }
         self.build_indexes(index, placement).await
     }
 

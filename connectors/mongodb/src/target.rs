@@ -30,6 +30,8 @@ pub struct CollectionPlan {
     pub indexes: Vec<Document>,
     /// The fields by which new documents are matched with existing documents.
     pub merge_key: Vec<String>,
+    /// That of the existing collection.
+    pub uuid: Option<mongodb::bson::Bson>,
 }
 
 impl CollectionPlan {
@@ -53,7 +55,8 @@ impl MongoTarget {
         for load in &work.loads {
             let name = load.table.name.flat();
             let load = recast_load(load, |column| self.server.fine_times.storage_type(&column.ty));
-            let (state, (mut options, indexes)) = match collections.iter().find(|collection| collection.name == name) {
+            let existing = collections.iter().find(|collection| collection.name == name);
+            let (state, (mut options, indexes)) = match existing {
                 None => (TableState::Missing, new_collection_definition(work, &load)?),
                 Some(existing) if existing.kind == "view" => (TableState::View, Default::default()),
                 Some(existing) => {
@@ -89,7 +92,8 @@ impl MongoTarget {
                     }
                 });
             }
-            let details = CollectionPlan { name, options, indexes, merge_key };
+            let uuid = existing.and_then(|collection| collection.uuid.clone());
+            let details = CollectionPlan { name, options, indexes, merge_key, uuid };
             placements.push(Placement { load, action, mask_record, system_plan: details });
         }
         let count = |action| placements.iter().filter(|placement| placement.action == action).count();

@@ -1,4 +1,5 @@
 -- The ids of the tables in $NAMES, and of the triggers, rules and foreign keys through which a load could reach others.
+-- A trigger's or a rule's id is followed by whether it is enabled.
 WITH member AS (
     SELECT part AS oid
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace,
@@ -6,8 +7,8 @@ WITH member AS (
     WHERE (nspname::text, relname::text) IN $NAMES
 )
 SELECT to_json(array(
-    SELECT oid::int8 FROM member
-    UNION SELECT oid::int8 FROM pg_trigger WHERE NOT tgisinternal AND tgrelid IN (TABLE member)
-    UNION SELECT oid::int8 FROM pg_rewrite WHERE ev_class IN (TABLE member)
-    UNION SELECT oid::int8 FROM pg_constraint
+    SELECT oid::text FROM member
+    UNION SELECT concat(oid, tgenabled) FROM pg_trigger WHERE NOT tgisinternal AND tgrelid IN (TABLE member)
+    UNION SELECT concat(oid, ev_enabled) FROM pg_rewrite WHERE ev_class IN (TABLE member)
+    UNION SELECT oid::text FROM pg_constraint
           WHERE contype = 'f' AND confrelid IN (TABLE member) AND connamespace::regnamespace::text !~ '^_veilflow'))

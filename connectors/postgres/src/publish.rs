@@ -32,7 +32,6 @@ pub async fn publish(
 
     let filler = TableFiller::new(load_plan, inbox_reader, rows);
     filler.lock_and_disable_triggers(session).await?;
-    load_plan.target_state.confirm(session).await?;
     large_objects::publish(session, load_plan).await?;
     let mut tallies: Vec<_> = rows.iter().map(|&rows| work.options.mode.count_outcome(rows, 0)).collect();
     filler.fill(session, &mut tallies).await?;

@@ -78,7 +78,7 @@ pub struct TargetState {
     pub tables: Vec<ExistingTable>,
     pub keys: Vec<InboundKey>,
     /// The result of [`attached_objects`] before the rest was read.
-    attached: HashSet<u32>,
+    attached: HashSet<String>,
 }
 
 impl ExistingTable {
@@ -104,12 +104,12 @@ fn table_names_query<'a>(tables: impl Iterator<Item = &'a TableName>) -> String 
 }
 
 /// `names` is a [`table_names_query`].
-async fn attached_objects(session: &Session, names: &str) -> Result<HashSet<u32>> {
+async fn attached_objects(session: &Session, names: &str) -> Result<HashSet<String>> {
     session.json(&include_str!("attached_objects.sql").replace("$NAMES", names)).await
 }
 
 impl TargetState {
-    /// Fails if the tables have gained a trigger or a foreign key since they were read, or have been replaced.
+    /// Fails if the tables have been replaced since they were read, or have other triggers or more foreign keys.
     pub async fn confirm(&self, session: &Session) -> Result<()> {
         let names = table_names_query(self.tables.iter().map(|existing| &existing.table.name));
         let is_current = self.tables.is_empty() || attached_objects(session, &names).await?.is_subset(&self.attached);

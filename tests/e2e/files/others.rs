@@ -158,3 +158,17 @@ fn a_file_that_someone_else_rewrote_or_added_during_the_commit_is_kept() {
     folder.run(flow).exits(2).says("have been changed");
     assert_eq!(folder.text("out/t/part-00000.parquet"), "theirs");
 }
+
+#[test]
+fn a_delta_table_that_was_swapped_during_the_run_is_left_alone() {
+    let folder = Folder::new();
+    folder.write("t.csv", "id\n1\n");
+    let flow = |lake| format!("source: t.csv\ntarget: {{url: {lake}, format: delta, mode: replace}}");
+    folder.run(&flow("lake")).exits(0);
+    folder.run(&flow("theirs")).exits(0);
+    let paused = folder.pause_at("sealed", &flow("lake"), &[]);
+    std::fs::rename(folder.path("lake/t"), folder.path("old")).unwrap();
+    std::fs::rename(folder.path("theirs/t"), folder.path("lake/t")).unwrap();
+    paused.go_on().exits(1).says("replaced one of the target's tables");
+    assert_eq!(folder.veilflow(&["sql", "lake", "SELECT id FROM t", "--format", "csv"]).exits(0).stdout, "id\n1\n");
+}

@@ -47,7 +47,7 @@ fn what_is_added_during_a_run_stops_its_commit(url: &str, sql: &dyn Fn(&str) -> 
              CREATE TABLE other (id bigint); INSERT INTO t VALUES (1); INSERT INTO other VALUES (1)");
         let paused = folder.pause_at("sealed", &format!("source: in.db\ntarget: {{url: '{url}', mode: replace}}"), &[]);
         sql(addition);
-        paused.go_on().exits(1).says("added a trigger or a foreign key");
+        paused.go_on().exits(1).says("changed its triggers");
         assert_eq!(sql("SELECT id FROM t JOIN other USING (id)"), "1");
     }
 }

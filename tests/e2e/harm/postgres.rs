@@ -102,4 +102,10 @@ fn the_target_is_inspected_again_at_the_commit() {
         &|sql| target.sql(sql),
         &[super::CASCADE, trigger],
     );
+    target.sql("ALTER TABLE t DISABLE TRIGGER tidy");
+    let folder = Folder::with_database("CREATE TABLE t (id integer PRIMARY KEY)");
+    let flow = format!("source: in.db\ntarget: {{url: '{}', mode: replace}}", target.url());
+    let paused = folder.pause_at("sealed", &flow, &[]);
+    target.sql("ALTER TABLE t ENABLE TRIGGER tidy");
+    paused.go_on().exits(1).says("changed its triggers");
 }

@@ -168,3 +168,12 @@ fn documents_that_are_older_than_their_validator_arrive_and_their_keys_are_check
     pair.python("target.p.delete_many({})");
     assert!(pair.folder.veilflow(&["verify", "flow.yaml", "--json"]).exits(3).stdout.contains("1 rows have no parent"));
 }
+
+#[test]
+fn a_collection_that_was_swapped_during_the_run_is_not_replaced() {
+    let pair = Pair::with("source.c.insert_one({'_id': 1}); target.c.insert_one({'_id': 2})");
+    let paused = pair.folder.pause_at("sealed", &pair.flow("replace", ""), &[]);
+    pair.python("target.c.rename('old'); target.c.insert_one({'_id': 9})");
+    paused.go_on().exits(1).says("replaced one of the target's tables");
+    assert_eq!(pair.python("print(target.c.distinct('_id'))"), "[9]");
+}

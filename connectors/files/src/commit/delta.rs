@@ -100,6 +100,12 @@ impl FolderTransaction for DeltaTransaction {
             .zip(&manifest.tables)
             .map(|(log, entry)| log.prepare(entry))
             .collect::<Result<Vec<_>>>()?;
+        // A commit checks only the version, which another table in the same folder can have too.
+        for log in self.logs.iter().filter(|log| log.exists()) {
+            if DeltaLog::open(self.store(), &log.folder).await?.table_id() != log.table_id() {
+                return Err(veilflow_connectors::error::target_changed_during_run());
+            }
+        }
         failpoint("moving")?;
         for (done, (log, commit)) in self.logs.iter().zip(commits).enumerate() {
             log.commit(commit).await.map_err(|error| match done {
