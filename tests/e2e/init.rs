@@ -201,3 +201,32 @@ fn the_draft_keeps_dates_in_documents_valid_and_obeys_globs_and_checks_on_flags(
     init_and_run(&folder, "in.db", "out.db");
     assert_eq!(folder.select("out.db", "SELECT count(date(doc ->> 'card_exp')) FROM orders"), "8");
 }
+
+#[test]
+fn a_childs_birth_date_under_a_cryptic_key_is_masked() {
+    let folder = Folder::with_database(
+        r#"CREATE TABLE customers (id integer PRIMARY KEY, profile json);
+           INSERT INTO customers VALUES (1, '{"kids": [{"n": "Leopoldine", "b": "2015-04-04"}]}')"#,
+    );
+    init_and_run(&folder, "in.db", "out.db");
+    assert!(!folder.holds_text("out.db", "2015-04-04"));
+}
+
+mod mariadb {
+    use super::*;
+    use crate::systems::mysql_family::Database;
+
+    #[test]
+    fn the_draft_obeys_a_check_in_a_columns_definition() {
+        const SERVER: &str = "VEILFLOW_TEST_MARIADB";
+        let source = Database::new(
+            SERVER,
+            "CREATE TABLE members (id int PRIMARY KEY, member_no varchar(12) CHECK (member_no REGEXP '^MB-[0-9]{6}$'));
+             INSERT INTO members SELECT seq, concat('MB-', 481516 + seq * 7919) FROM seq_1_to_8",
+        );
+        let target = Database::new(SERVER, "");
+        init_and_run(&Folder::new(), &source.url(), &target.url());
+        let numbers = "SELECT member_no FROM members ORDER BY id";
+        assert_ne!(target.sql(numbers), source.sql(numbers));
+    }
+}
