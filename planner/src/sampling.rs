@@ -91,8 +91,7 @@ const MAX_FULL_READ_ROWS: u64 = 100_000;
 impl Sample {
     /// Samples `columns`, except those that discovery classifies by their type alone.
     pub async fn read(source: &dyn Source, table: &Table, columns: &[usize]) -> Result<Self> {
-        let sample = Chunk { part: ChunkRange::Sample, estimated_rows: 0 };
-        Self::read_chunks(source, table, &without_booleans(table, columns), &[sample], SAMPLE_BYTES).await
+        Self::read_for_checks(source, table, &without_booleans(table, columns)).await
     }
 
     /// Like [`Self::read`], with the boolean columns too, because a constraint may use them.

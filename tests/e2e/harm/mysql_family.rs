@@ -200,6 +200,18 @@ fn an_existing_column_changes_no_value(server: &str) {
     }
 }
 
+fn cases_for_the_shared_server(server: &str) {
+    what_is_hidden_is_not_taken_for_absent(server);
+    triggers_fire_for_others_during_a_load(server);
+    a_migration_does_not_wait_for_the_run(server);
+    an_existing_column_changes_no_value(server);
+    later_work_of_others_survives_a_kill_or_a_swap(server);
+    a_failed_replace_without_transactions_lets_no_key_add_rows(server);
+    the_target_is_inspected_again_at_the_commit(server);
+    an_undo_keeps_a_table_that_someone_else_has_written_to(server);
+    a_condition_means_what_it_does_in_the_client(server);
+}
+
 mod mariadb {
     use super::*;
 
@@ -210,15 +222,7 @@ mod mariadb {
         let server = Server::start("mariadb", &["--explicit-defaults-for-timestamp=0"]);
         a_repeated_hour_and_a_zero_id_survive(&server);
         no_setting_changes_a_copy(&server, "GLOBAL innodb_force_primary_key = 1, GLOBAL sql_mode = 'ANSI'");
-        what_is_hidden_is_not_taken_for_absent(SERVER);
-        triggers_fire_for_others_during_a_load(SERVER);
-        a_migration_does_not_wait_for_the_run(SERVER);
-        an_existing_column_changes_no_value(SERVER);
-        later_work_of_others_survives_a_kill_or_a_swap(SERVER);
-        a_failed_replace_without_transactions_lets_no_key_add_rows(SERVER);
-        the_target_is_inspected_again_at_the_commit(SERVER);
-        an_undo_keeps_a_table_that_someone_else_has_written_to(SERVER);
-        a_condition_means_what_it_does_in_the_client(SERVER);
+        cases_for_the_shared_server(SERVER);
     }
 
     #[test]
@@ -262,15 +266,7 @@ mod mysql {
         let keyless = Database::new(SERVER, "CREATE TABLE t (v int)");
         let flow = format!("source: {}\ntarget: {}/sys\naccess: {{tables: [t]}}", keyless.url(), server.url);
         Folder::new().run(&flow).exits(2).says("t: Unable to create or change a table without a primary key");
-        what_is_hidden_is_not_taken_for_absent(SERVER);
-        triggers_fire_for_others_during_a_load(SERVER);
-        a_migration_does_not_wait_for_the_run(SERVER);
-        an_existing_column_changes_no_value(SERVER);
-        later_work_of_others_survives_a_kill_or_a_swap(SERVER);
-        a_failed_replace_without_transactions_lets_no_key_add_rows(SERVER);
-        the_target_is_inspected_again_at_the_commit(SERVER);
-        an_undo_keeps_a_table_that_someone_else_has_written_to(SERVER);
-        a_condition_means_what_it_does_in_the_client(SERVER);
+        cases_for_the_shared_server(SERVER);
     }
 
     #[test]
