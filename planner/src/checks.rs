@@ -157,7 +157,11 @@ impl<'a> CheckConstraints<'a> {
 pub struct CheckTester<'a> {
     checks: Vec<CheckConstraint>,
     sample: Sample,
-    masked: Vec<ArrayRef>,
+    real: Vec<ArrayRef>,
+    /// The run's key is not known yet, so the rows are masked with several keys.
+    masked: Vec<(Key, Vec<ArrayRef>)>,
+    /// The columns whose rules derive their values from other columns, as `full_name` does.
+    derived: Vec<usize>,
     compiler: &'a ExprCompiler<'a>,
 }
 
@@ -166,13 +170,16 @@ impl<'a> CheckTester<'a> {
         checks.iter().any(|check| check.columns.contains(&column))
     }
 
-    pub fn new(checks: Vec<CheckConstraint>, sample: Sample, compiler: &'a ExprCompiler<'a>) -> Self {
+    /// The `derived` columns must be tested last. A constraint on one of them is tested only then.
+    pub fn new(checks: Vec<CheckConstraint>, sample: Sample, derived: Vec<usize>, compiler: &'a ExprCompiler<'a>) -> Self {
         let columns: Vec<ArrayRef> = (0..sample.table.columns.len()).map(|column| sample.values(column)).collect();
         let rows = columns.iter().map(Array::len).max().unwrap_or(0);
         let padded = columns
             .into_iter()
             .map(|values| if values.len() < rows { new_null_array(values.data_type(), rows) } else { values });
-        Self { checks, masked: padded.collect(), sample, compiler }
+        let real: Vec<ArrayRef> = padded.collect();
+        let keys = ["a", "b", "c", "d"].into_iter().filter_map(|letter| Key::from_secret(&letter.repeat(32)).ok());
+        Self { checks, masked: keys.map(|key| (key, real.clone())).collect(), real, derived, sample, compiler }
     }
 
     /// Returns the default rules, together with rules derived from the column's constraints.
@@ -228,11 +235,14 @@ impl<'a> CheckTester<'a> {
         let values = self.sample.values(column);
         let row: Vec<ArrayRef> =
             rule.row_columns().filter_map(|(_, name)| Some(self.sample.values(find_column(table, name)?))).collect();
-        let mut columns = self.masked.clone();
+        let is_due = |check: &&CheckConstraint| {
+            check.columns.contains(&column)
+                && (self.derived.contains(&column) || !check.columns.iter().any(|other| self.derived.contains(other)))
+        };
+        let mut candidates = self.masked.clone();
         let mut offset = 13 * column;
-        // The run's key is not known yet, so several keys are tried.
-        for key in ["a", "b", "c", "d"].into_iter().filter_map(|letter| Key::from_secret(&letter.repeat(32)).ok()) {
-            let masked = match Mask::new(&rule, &slot_for(&rule, &table.columns[column]), &key) {
+        for (key, columns) in &mut candidates {
+            let masked = match Mask::new(&rule, &slot_for(&rule, &table.columns[column]), key) {
                 Ok(mask) => mask.apply(&values, &row).ok(),
                 // This is a shuffle. It is simulated by rotating each column by a different offset.
                 Err(_) => {
@@ -243,12 +253,12 @@ impl<'a> CheckTester<'a> {
             };
             let Some(masked) = masked.filter(|masked| masked.len() == columns[column].len()) else { return true };
             columns[column] = masked;
-            let mut checks = self.checks.iter().filter(|check| check.columns.contains(&column));
-            if checks.any(|check| self.count_violations(check, &columns) > self.count_violations(check, &self.masked)) {
+            let mut checks = self.checks.iter().filter(is_due);
+            if checks.any(|check| self.count_violations(check, columns) > self.count_violations(check, &self.real)) {
                 return false;
             }
         }
-        self.masked = columns;
+        self.masked = candidates;
         true
     }
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use serde_json::{Value, json};
 use veilflow_connectors::{Budget, Connector, Endpoint, Environment, Error, Result, Source, Table};
-use veilflow_udfs::{ColumnClassification, DocumentClassification, Key, Rule, SensitiveData};
+use veilflow_udfs::{ColumnClassification, DocumentClassification, Key, PolicyTrait, Rule, SensitiveData};
 
 use crate::checks::{CheckConstraints, CheckTester};
 use crate::constraints::ColumnConstraints;
@@ -98,7 +98,7 @@ async fn draft_lines(source: &dyn Source, selection: &Selection, budget: Budget)
                     && !draft.refers_to_lookup_table(*other)
             })
         };
-        let ids: Vec<ColumnId> = (0..table.columns.len())
+        let mut ids: Vec<ColumnId> = (0..table.columns.len())
             .map(|column| (index, column))
             .filter(|id| draft.needs_rule(*id) && !defers_to_other(id))
             .collect();
@@ -106,7 +106,9 @@ async fn draft_lines(source: &dyn Source, selection: &Selection, budget: Budget)
         let mut tester = None;
         if ids.iter().any(|id| CheckTester::is_needed(&checks, id.1)) {
             let sample = Sample::read_for_checks(source, table, &readable_columns(table)).await?;
-            tester = Some(CheckTester::new(checks, sample, &compiler));
+            ids.sort_by_key(|id| is_derived(&verdicts[id]));
+            let derived = ids.iter().filter(|id| is_derived(&verdicts[id])).map(|id| id.1).collect();
+            tester = Some(CheckTester::new(checks, sample, derived, &compiler));
         }
         for id in ids {
             if !draft.covered.contains(&id) {
@@ -115,6 +117,13 @@ async fn draft_lines(source: &dyn Source, selection: &Selection, budget: Budget)
         }
     }
     Ok(draft.lines)
+}
+
+/// Whether the usual rule builds a full name from the masked names in the same row.
+fn is_derived(verdict: &ColumnClassification) -> bool {
+    let ColumnClassification::SensitiveColumn(sensitive_data) = verdict else { return false };
+    Rule::from_value(&sensitive_data.rules[0])
+        .is_ok_and(|rule| rule.has(PolicyTrait::FullName) && rule.row_columns().next().is_some())
 }
 
 /// Formats a URL for the flow file, which may be saved in any folder. A password is replaced with a variable.

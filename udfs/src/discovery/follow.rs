@@ -81,6 +81,11 @@ fn rare_words(text: &str) -> impl Iterator<Item = String> {
     words.map(|word| plain_letters(word).collect::<String>()).filter(|word| !is_common_word(word))
 }
 
+/// Returns the word, and each of its beginnings that is still rare. Search keys often hold a truncated name.
+fn truncations(word: String) -> Vec<String> {
+    (1..=word.len()).filter_map(|len| word.get(..len)).flat_map(rare_words).collect()
+}
+
 /// An index of the sampled values of the masked fields.
 struct MaskedValueIndex {
     /// All indexed values. A match counts only if most of a field's values match.
@@ -89,7 +94,7 @@ struct MaskedValueIndex {
     /// `None` means the first and last name of a row, joined.
     distinctive: HashMap<u64, (usize, Option<usize>)>,
     filter: FingerprintFilter,
-    /// Last names that are not common words, in lower case and without accents.
+    /// Last names that are not common words, and their truncated forms, in lower case and without accents.
     surnames: HashMap<String, FieldId>,
 }
 
@@ -127,13 +132,18 @@ impl MaskedValueIndex {
                 continue;
             }
             hashes(field(&id)).for_each(|hash| _ = index.whole.entry(hash).or_insert(id));
-            if *category == LAST_NAME {
-                index.surnames.extend(
-                    field(&id).profile.values.iter().flat_map(|value| rare_words(value)).map(|word| (word, id)),
-                );
+            let values = || field(&id).profile.values.iter();
+            let is_full_name = *category == FULL_NAME && field(&id).sensitivity().is_some();
+            if *category == LAST_NAME || is_full_name {
+                let surnames = values().flat_map(|value| {
+                    rare_words(value.split_once(' ').filter(|_| is_full_name).map_or(value, |(_, rest)| rest))
+                });
+                index.surnames.extend(surnames.flat_map(truncations).map(|word| (word, id)));
             }
+            // A line of an address often holds only a town, and a branch or a depot may be named after that town.
+            let is_town = |value: &str| *category == STREET && !value.contains(|c: char| c.is_ascii_digit());
             if category.hides_identifiers() {
-                field(&id).profile.values.iter().for_each(|value| add(&mut index, value, (id.0, Some(id.1))));
+                values().filter(|value| !is_town(value)).for_each(|value| add(&mut index, value, (id.0, Some(id.1))));
             }
         }
         for (table, profile) in tables.iter().enumerate() {

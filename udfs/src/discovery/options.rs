@@ -1,5 +1,6 @@
 //! Chooses the options that make the drafted rules consistent with each other and with the source's data.
 
+use super::profile::{Profile, Shape};
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
@@ -63,12 +64,12 @@ impl SharedOptions {
         rules.retain(|rule| {
             !(is_number && rule == "hash" || field.path.is_some() && (rule == "shuffle" || rule["policy"] == "shuffle"))
         });
-        if field.profile.shape == super::profile::Shape::Uuid && category.hides_identifiers() {
+        if field.profile.shape == Shape::Uuid && category.hides_identifiers() {
             rules.insert(0, "uuid".into());
         }
         // Scrambling the digits of a date would give an impossible one.
         let is_scrambled = rules.first().is_some_and(|rule| rule == "format_preserving");
-        if is_scrambled && field.profile.shape == super::profile::Shape::Date && !is_number {
+        if is_scrambled && has_dates(&field.profile) && !is_number {
             rules.splice(0..0, BIRTH_DATE.rules());
         }
         rules.push("format_preserving".into());
@@ -123,6 +124,13 @@ impl SharedOptions {
         };
         rules.into_iter().filter_map(with_options).collect()
     }
+}
+
+/// Whether some or all of the values are dates. `date_shift` scrambles the others, unless it can take them for dates, as
+/// it can some plain numbers.
+fn has_dates(profile: &Profile) -> bool {
+    let dates = || profile.inspected().filter(|value| WrittenDate::parse(value, DateOrder::DayFirst).is_some());
+    profile.shape == Shape::Date || dates().next().is_some() && dates().all(|date| date.matches(['-', '/', '.']).count() > 1)
 }
 
 fn is_month_first(field: &Field) -> bool {

@@ -5,7 +5,7 @@ use super::classify::{Detection, FieldContext, VERSIONS, is_object_id, unsure};
 use super::content::{could_be_name, is_degrees, is_trait};
 use super::names::Role;
 use super::profile::Shape;
-use super::vocabulary::{EVENTS, PEOPLE, is_common_word};
+use super::vocabulary::{EVENTS, KEY_COLUMNS, PEOPLE, is_common_word};
 use crate::Kind;
 use crate::person_name::{is_family_name, is_given_name};
 use crate::text::is_among;
@@ -158,13 +158,12 @@ impl FieldContext<'_> {
             _ if self.topic.has_people_as_rows && self.name.has_any_word(EARNINGS) && profile.shape != Shape::Flag => {
                 &PAY
             }
-            // Amounts do not have five or six decimal places, but coordinates do.
-            None | Some(Role::Amount)
-                if !has_few_values
-                    && !self.name.has_any_word(RATIOS)
-                    && profile.most(|value| {
-                        is_degrees(value) && value.split('.').nth(1).is_some_and(|digits| matches!(digits.len(), 5 | 6))
-                    }) =>
+            // Amounts do not have five to seven decimal places, but coordinates do.
+            _ if !has_few_values
+                && !self.name.has_any_word(RATIOS)
+                && profile.most(|value| {
+                    is_degrees(value) && value.split('.').nth(1).is_some_and(|digits| matches!(digits.len(), 5..=7))
+                }) =>
             {
                 &COORDINATES
             }
@@ -211,8 +210,9 @@ impl FieldContext<'_> {
             && profile.has_only_common_words()
             && (profile.is_low_cardinality()
                 || profile.all(|value| !value.contains(' ') && (value.len() > 3 || self.name.role.is_some())));
+        let names_attributes = self.name.has_any_word(KEY_COLUMNS[0]) || self.name.has_any_word("name field");
         match self.category_by_name(false) {
-            _ if self.is_key && (are_codes || are_words || self.name.has_any_word("key name field")) => None,
+            _ if self.is_key && (are_codes || are_words || names_attributes) => None,
             _ if self.topic.is_health && self.could_be_trait() || !self.is_key && self.has_trait_values() => {
                 Some(if profile.is_low_cardinality() { &SUSPECT_TRAIT } else { self.text_category() })
             }
