@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::Serialize;
-use veilflow_connectors::{Column, CommitOutcome, LoadCounts, Mode, RunStamp};
+use veilflow_connectors::{Column, CommitOutcome, LoadCounts, Mode, RunStamp, SchemaChange};
 use veilflow_planner::{Findings, Plan, TablePlan, TargetPlan, Treatment};
 
 use crate::staging::Receipts;
@@ -45,6 +45,8 @@ pub struct TargetReport {
     pub target: String,
     pub mode: Mode,
     pub committed: bool,
+    /// How the run changes the objects that the target already has. It is empty on a first run.
+    pub schema_changes: Vec<SchemaChange>,
     pub tables: Vec<LoadReport>,
 }
 
@@ -203,7 +205,7 @@ impl TargetReport {
             })
         };
         let tables = plan.tables.iter().enumerate().filter_map(load).collect();
-        Self { target: target.label.clone(), mode: target.work.options.mode, committed: false, tables }
+        Self { target: target.label.clone(), mode: target.work.options.mode, committed: false, schema_changes: target.schema_changes.clone(), tables }
     }
 }
 

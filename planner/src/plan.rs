@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio::sync::Semaphore;
-use veilflow_connectors::{ErrorKind, Precondition, Scan, Source, Target, TargetCapabilities, TargetCheck, TargetWork};
+use veilflow_connectors::{ErrorKind, Scan, Source, Table, Target, TargetCapabilities, TargetCheck, TargetWork};
 
 use crate::discovery::Discoverer;
 use crate::finding::Placed;
@@ -204,9 +204,13 @@ impl ResolvedFlow {
         let is_loading = joins.is_none() && (self.replica.is_none() || goal.tables_to_load.is_some());
         let loaded = self.definitions.get_or_try_init(|| source.definitions()).await;
         let Ok(definitions) = loaded.map_err(|error| findings.add(*place, error)) else { return Vec::new() };
+        let top_level = definitions.iter().filter(|definition| definition.owner.is_none() && !definition.is_auxiliary);
+        let table_ids = self.selection.catalog.tables.iter().map(Table::source_id);
         let work = TargetWork {
             stamp: stamp.clone(),
             source: source.identity().into(),
+            source_lineage: source.lineage().into(),
+            source_ids: Arc::new(top_level.map(|definition| definition.id.clone()).chain(table_ids).collect()),
             resumes: *resumes,
             ..TargetWork::default()
         };
@@ -233,7 +237,9 @@ impl ResolvedFlow {
                     "remove one entry, or write a separate flow for each",
                 );
             } else if purpose == Purpose::Copy && is_loading {
-                plan.preconditions = check_target(&**target, spec, &plan.work, findings).await.into();
+                let verdict = check_target(&**target, spec, &plan.work, findings).await;
+                plan.preconditions = verdict.preconditions.into();
+                plan.schema_changes = verdict.schema_changes;
             }
             if purpose == Purpose::Copy && *key_is_random && self.flow.masks() && (mode.adds() || *resumes) {
                 let what = if mode.adds() { format!("mode `{}`", mode.name()) } else { "`--resume`".into() };
@@ -300,17 +306,14 @@ impl ResolvedFlow {
     }
 }
 
-/// Adds the target's errors and warnings to `findings`. Returns the preconditions that need the rows to be checked.
+/// Moves the target's errors and warnings to `findings`, and returns the rest of its verdict.
 pub(crate) async fn check_target(
     target: &dyn Target,
     spec: &TargetSpec,
     work: &Arc<TargetWork>,
     findings: &mut Findings,
-) -> Vec<Precondition> {
-    let verdict = target
-        .check(work)
-        .await
-        .unwrap_or_else(|error| TargetCheck { diagnostics: vec![error.into()], ..TargetCheck::default() });
-    findings.add_all(spec.endpoint.place, verdict.diagnostics);
-    verdict.preconditions
+) -> TargetCheck {
+    let mut verdict = target.check(work).await.unwrap_or_else(|error| vec![error.into()].into());
+    findings.add_all(spec.endpoint.place, std::mem::take(&mut verdict.diagnostics));
+    verdict
 }

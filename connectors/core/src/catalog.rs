@@ -121,6 +121,11 @@ pub struct Table {
 }
 
 impl Table {
+    /// Identifies the table among all the objects of its source.
+    pub fn source_id(&self) -> String {
+        self.definition.clone().unwrap_or_else(|| crate::table_id(&self.name))
+    }
+
     pub fn column_index(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.name == name)
     }
@@ -326,7 +331,7 @@ pub struct UniqueKey {
     pub indirect: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ForeignKey {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,

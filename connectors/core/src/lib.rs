@@ -26,6 +26,7 @@ mod registry;
 pub mod render;
 mod replica;
 pub mod rows;
+pub mod schema;
 mod server_error;
 pub mod source;
 pub mod sql;
@@ -60,6 +61,7 @@ pub use registry::{Connector, ConnectorOption, OptionValueKind, Side};
 pub use render::{exact_cast, texts};
 pub use replica::{LakeTarget, ReplicaFolder, ReplicaSource};
 pub use rows::{Comparison, Grammar, Link, LinkDirection, Order, QueryRunner, ROW_ID, RowFinder, RowSet};
+pub use schema::{FollowSchema, SchemaChange};
 pub use server_error::ServerErrorKind;
 pub use source::{
     Batches, Carried, Chunk, ChunkRange, LargeObjects, SAMPLE_ROWS, Scan, Source, SourceCapabilities, ValueForm,

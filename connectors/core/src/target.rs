@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use crate::{Batches, Diagnostic, Error, LoadCounts, Result, Source, TableName, TargetWork, Type};
+use crate::{Batches, Diagnostic, Error, LoadCounts, Result, SchemaChange, Source, TableName, TargetWork, Type};
 
 #[async_trait]
 pub trait Target: Send + Sync {
@@ -167,6 +167,13 @@ impl TargetCapabilities {
 pub struct TargetCheck {
     pub diagnostics: Vec<Diagnostic>,
     pub preconditions: Vec<Precondition>,
+    pub schema_changes: Vec<SchemaChange>,
+}
+
+impl From<Vec<Diagnostic>> for TargetCheck {
+    fn from(diagnostics: Vec<Diagnostic>) -> Self {
+        Self { diagnostics, ..Self::default() }
+    }
 }
 
 /// A requirement that can be checked only by reading the rows.

@@ -1,10 +1,12 @@
 //! Describes the work that a run does in one target: the tables to load, the load mode and the options.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Carried, Column, Definitions, Diagnostic, Table, TableName};
+use crate::{Carried, Column, Definitions, Diagnostic, FollowSchema, Table, TableName};
 
 #[derive(Clone, Debug, Default)]
 pub struct TargetWork {
@@ -15,6 +17,10 @@ pub struct TargetWork {
     pub stamp: RunStamp,
     /// See [`crate::Source::identity`].
     pub source: String,
+    /// See [`crate::Source::lineage`].
+    pub source_lineage: String,
+    /// The ids of all the source's tables and other top-level objects, including those that are not copied.
+    pub source_ids: Arc<HashSet<String>>,
     /// Whether to resume from what an earlier run of the same work has staged.
     pub resumes: bool,
 }
@@ -100,6 +106,7 @@ pub struct LoadOptions {
     /// Replaces every schema name of the source.
     pub schema: Option<String>,
     pub create_schema: bool,
+    pub follow_schema: FollowSchema,
     /// How long to wait for other sessions' locks.
     pub lock_timeout: Option<Duration>,
     /// Statements to run in the transaction that commits.
@@ -112,6 +119,8 @@ pub struct LoadOptions {
 #[derive(Clone, Debug)]
 pub struct Load {
     pub table: Table,
+    /// The [`Table::source_id`] of the table that the rows come from.
+    pub source_id: String,
     pub columns: Vec<Carried>,
     /// Whether the table differs from the source's table in more than names.
     pub is_reshaped: bool,
@@ -124,7 +133,7 @@ impl Load {
     pub fn of(table: Table) -> Self {
         let columns =
             (0..table.columns.len()).map(|column| Carried { column, form: crate::ValueForm::Neutral }).collect();
-        Self { table, columns, is_reshaped: false, partition_by: Vec::new() }
+        Self { source_id: table.source_id(), table, columns, is_reshaped: false, partition_by: Vec::new() }
     }
 
     pub fn carried(&self) -> impl Iterator<Item = &Column> {

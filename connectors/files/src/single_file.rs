@@ -115,7 +115,7 @@ impl Target for SingleFileTarget {
     }
 
     async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
-        Ok(TargetCheck { diagnostics: self.diagnostics(work).await?, preconditions: Vec::new() })
+        Ok(self.diagnostics(work).await?.into())
     }
 
     async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {

@@ -141,7 +141,7 @@ impl Target for FolderTarget {
     }
 
     async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
-        Ok(TargetCheck { diagnostics: self.inspect(work).await?.1, preconditions: Vec::new() })
+        Ok(self.inspect(work).await?.1.into())
     }
 
     async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {

@@ -222,7 +222,7 @@ impl Target for MongoTarget {
     }
 
     async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
-        Ok(TargetCheck { diagnostics: self.inspect(work).await?.1, preconditions: Vec::new() })
+        Ok(self.inspect(work).await?.1.into())
     }
 
     async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {

@@ -69,7 +69,7 @@ fn with_obstacle(definition: Definition, reason: &str) -> Definition {
     Definition { obstacle: Some(reason.into()), ..definition }
 }
 
-pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions> {
+pub fn read(session: &mut dyn Session, catalog: &Catalog, is_in_snapshot: bool) -> Result<Definitions> {
     let dialect = session.dialect();
     let mut definitions = hidden_object_placeholders(session, catalog)?;
     let mut table_statements = Vec::new();
@@ -80,7 +80,9 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog) -> Result<Definitions>
         let create =
             session.texts(&format!("SHOW CREATE TABLE {}", dialect.quote(name)), 2).map(|rows| rows.concat().remove(1));
         // Release each table's metadata lock now, or it would be held until the last table has been read.
-        session.run_all(&[dialect.unlock])?;
+        if is_in_snapshot {
+            session.run_all(&[dialect.unlock])?;
+        }
         match create {
             Err(error) if error.is_transient => return Err(error),
             create if table.is_view => stored_objects

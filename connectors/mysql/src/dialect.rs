@@ -264,6 +264,7 @@ pub const MARIADB: Dialect = Dialect {
         actions: [&["CASCADE", "SET NULL", "NO ACTION"]; 2],
         recompute: |table, _| format!("ALTER TABLE {table} FORCE, ALGORITHM = COPY"),
         has_ambiguous_local_times: false,
+        check_names_are_local: true,
         delete_history: Some(|table| format!("DELETE HISTORY FROM {table}")),
         advance_sequence: Some(|sequence, value, is_used| {
             format!("DO SETVAL({sequence}, {value}, {})", u8::from(is_used))

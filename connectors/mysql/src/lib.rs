@@ -9,6 +9,7 @@ mod json_numbers;
 mod load;
 mod names;
 mod result_columns;
+mod schema_editor;
 mod session;
 mod table_identity;
 mod triggers;

@@ -8,7 +8,7 @@ use mysql::{Conn, Value};
 use regex::Regex;
 use veilflow_connectors::tokens::{MYSQL, splice, tokens};
 use veilflow_connectors::{Catalog, Column, Definitions, Diagnostic, Error, Result, ServerErrorKind, TableName};
-use veilflow_sql::{CurrentDatabase, Dialect, EncodedBatches, Listing, RowSink, Session, TableFingerprints, Toggle};
+use veilflow_sql::{CurrentDatabase, Dialect, EncodedBatches, Listing, RowSink, SchemaEditor, Session, TableFingerprints, Toggle};
 
 use crate::dialect::ServerVariant;
 use crate::grants::Grants;
@@ -138,7 +138,11 @@ impl Session for MySqlSession {
     }
 
     fn definitions(&mut self, catalog: &Catalog) -> Result<Option<Definitions>> {
-        definitions::read(self, catalog).map(Some)
+        definitions::read(self, catalog, true).map(Some)
+    }
+
+    fn schema_editor(&mut self) -> Option<&mut dyn SchemaEditor> {
+        Some(self)
     }
 
     fn describe(&mut self, sql: &str, functions: &[String], catalog: &Catalog) -> Result<Vec<Column>> {

@@ -72,7 +72,7 @@ fn redefined_triggers(session: &mut dyn Session, table: &str) -> Result<String> 
 }
 
 /// Returns two statements: one restores the settings under which a trigger was created, and the other creates it.
-fn definition(session: &mut dyn Session, trigger: &str) -> Result<[String; 2]> {
+pub fn definition(session: &mut dyn Session, trigger: &str) -> Result<[String; 2]> {
     let dialect = session.dialect();
     let unreadable = |error: Error| match error.is_transient {
         true => error,
@@ -116,7 +116,7 @@ fn with_load_guard(create: &str, settings: &str) -> Option<String> {
 }
 
 /// Fails if the user could drop a trigger but not recreate it.
-fn check_definer(session: &mut dyn Session, trigger: &str) -> Result<()> {
+pub fn check_definer(session: &mut dyn Session, trigger: &str) -> Result<()> {
     let from = format!(
         "information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = DATABASE() AND TRIGGER_NAME = {}
          AND NOT EXISTS (SELECT 1 FROM information_schema.USER_PRIVILEGES WHERE PRIVILEGE_TYPE = 'SUPER'

@@ -14,6 +14,7 @@ use crate::{STAGING, qualified};
 /// The bytes of "veilflow", as the key of an advisory lock.
 const LOCK_KEY: i64 = i64::from_be_bytes(*b"veilflow");
 const FORMAT_VERSION: u32 = 1;
+const FINGERPRINTS: &str = "_veilflow.masked_table";
 
 /// Waits briefly, because the server may not yet have noticed that the previous lock holder was killed.
 pub async fn lock(session: &Session) -> Result<()> {
@@ -27,7 +28,7 @@ pub async fn unlock(session: &Session) -> Result<()> {
 
 /// The fingerprint of the key that each table was masked with, by the table's quoted name.
 pub async fn fingerprints(session: &Session) -> Result<HashMap<String, String>> {
-    if !has_fingerprints(session).await? {
+    if !has_table(session, FINGERPRINTS).await? {
         return Ok(HashMap::new());
     }
     session
@@ -35,29 +36,33 @@ pub async fn fingerprints(session: &Session) -> Result<HashMap<String, String>> 
         .await
 }
 
-async fn has_fingerprints(session: &Session) -> Result<bool> {
+/// Whether a table in the schema `_veilflow` exists, and this role may use that schema.
+pub async fn has_table(session: &Session, table: &str) -> Result<bool> {
     let test = "SELECT FROM pg_namespace WHERE nspname = '_veilflow' AND has_schema_privilege(oid, 'USAGE')";
-    session
-        .json(&format!("SELECT to_json(EXISTS ({test}) AND to_regclass('_veilflow.masked_table') IS NOT NULL)"))
-        .await
+    session.json(&format!("SELECT to_json(EXISTS ({test}) AND to_regclass('{table}') IS NOT NULL)")).await
+}
+
+/// Creates a table in the schema `_veilflow`, unless it exists. It accepts deletes even if the database is published.
+pub async fn create_table(session: &Session, table: &str, columns: &str) -> Result<()> {
+    if has_table(session, table).await? {
+        return Ok(());
+    }
+    let create = format!("CREATE TABLE {table} ({columns}); ALTER TABLE {table} REPLICA IDENTITY FULL");
+    session.run(&format!("CREATE SCHEMA IF NOT EXISTS _veilflow; {create}")).await
 }
 
 pub async fn record_fingerprint(session: &Session, work: &TargetWork) -> Result<()> {
     let names = work.loads.iter().map(|load| literal(&qualified(&load.table.name))).joined(", ");
     let names = format!("ARRAY[{names}]::text[]");
-    let create = "CREATE SCHEMA IF NOT EXISTS _veilflow;
-                  CREATE TABLE _veilflow.masked_table (table_name text, key_fingerprint text, format_version int);
-                  ALTER TABLE _veilflow.masked_table REPLICA IDENTITY FULL";
-    let delete = format!("DELETE FROM _veilflow.masked_table WHERE table_name = ANY ({names})");
-    match (&work.stamp.mask_record(), has_fingerprints(session).await?) {
-        (Some(fingerprint), exists) => {
+    let delete = format!("DELETE FROM {FINGERPRINTS} WHERE table_name = ANY ({names})");
+    match &work.stamp.mask_record() {
+        Some(fingerprint) => {
+            create_table(session, FINGERPRINTS, "table_name text, key_fingerprint text, format_version int").await?;
             let rows = format!("SELECT unnest({names}), {}, {FORMAT_VERSION}", literal(fingerprint));
-            session
-                .run(&format!("{}; INSERT INTO _veilflow.masked_table {rows}", if exists { &delete } else { create }))
-                .await
+            session.run(&format!("{delete}; INSERT INTO {FINGERPRINTS} {rows}")).await
         }
-        (None, true) if !work.options.mode.adds() => session.run(&delete).await,
-        (None, _) => Ok(()),
+        None if !work.options.mode.adds() && has_table(session, FINGERPRINTS).await? => session.run(&delete).await,
+        None => Ok(()),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Builds the DDL for columns, and the definitions for tables that come from another system.
 
+use crate::names::QualifiedName;
 use std::collections::HashSet;
 
 use veilflow_connectors::sql::{checks, create_index, default_value, foreign_key, quote, unique_constraints};
@@ -27,6 +28,8 @@ pub struct TargetGaps {
     pub missing_collations: HashSet<String>,
     pub lacks_virtual_columns: bool,
     pub lacks_superuser: bool,
+    /// The source's and the target's name for each object of an extension that the two have in different schemas.
+    pub relocated_names: Vec<(QualifiedName, QualifiedName)>,
     /// The ids of the types that the target defines differently from the source.
     pub differing_types: HashSet<String>,
 }

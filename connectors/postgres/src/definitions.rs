@@ -19,9 +19,11 @@ struct CatalogDump {
     entries: Vec<Entry>,
     #[serde(rename = "ties")]
     dependencies: Vec<PgDepend>,
-    /// The object, its column, a description of the object, and the COMMENT statement.
-    comments: Vec<(ObjectAddress, Option<String>, String, String)>,
+    comments: Vec<Comment>,
 }
+
+/// The object, its column, a description of the object, and the COMMENT statement.
+type Comment = (ObjectAddress, Option<String>, String, String);
 
 /// A row of `pg_depend`: the dependent object and its column, the referenced object and its column, and `deptype`.
 #[derive(Deserialize)]
@@ -53,8 +55,8 @@ struct EntryExtras {
     rest: Definition,
 }
 
-/// The query that returns a [`CatalogDump`].
-async fn query(session: &Session, with_details: bool) -> Result<String> {
+/// The query that returns a [`CatalogDump`]. `target_relations` is the condition on a target's tables and views.
+async fn query(session: &Session, with_details: bool, target_relations: Option<&str>) -> Result<String> {
     let in_use = "SELECT to_json(array(SELECT DISTINCT classid::regclass FROM pg_depend WHERE objid >= 16384 AND deptype <> 'i'))";
     let in_use: Vec<String> = session.json(in_use).await?;
     let is_wanted = |paragraph: &&str| {
@@ -62,19 +64,20 @@ async fn query(session: &Session, with_details: bool) -> Result<String> {
         catalog.is_none_or(|catalog| in_use.iter().any(|used_catalog| used_catalog == catalog))
     };
     let paragraphs: Vec<&str> = include_str!("definitions.sql").split("\n\n").filter(is_wanted).collect();
-    Ok(paragraphs.join("\n").replace("$WHOLE", &with_details.to_string()))
+    let query = paragraphs.join("\n").replace("$WHOLE", &with_details.to_string());
+    Ok(query.replace("$IS_TARGET", &target_relations.is_some().to_string()).replace("$RELATIONS", target_relations.unwrap_or("true")))
 }
 
 /// The ids of the database's top-level objects. For a type, the statement that would create it is returned too.
 pub async fn existing_objects(session: &Session, wanted: &Definitions) -> Result<Vec<(String, Option<String>)>> {
-    if !wanted.iter().any(|definition| (DefinitionKind::Extension..DefinitionKind::Sequence).contains(&definition.kind))
-    {
+    let is_uncommon = |kind| (DefinitionKind::Extension..DefinitionKind::Sequence).contains(&kind) || kind == DefinitionKind::Other;
+    if !wanted.iter().any(|definition| is_uncommon(definition.kind)) {
         let query = "SELECT to_json(array(
             SELECT json_build_array('relation ' || oid::regclass, NULL) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S')
             UNION ALL SELECT json_build_array('schema ' || quote_ident(nspname), NULL) FROM pg_namespace))";
         return session.json(query).await;
     }
-    let entries = session.json::<CatalogDump>(&query(session, false).await?).await?.entries.into_iter();
+    let entries = session.json::<CatalogDump>(&query(session, false, None).await?).await?.entries.into_iter();
     Ok(entries.map(|entry| (entry.id, entry.statements.into_iter().next())).collect())
 }
 
@@ -107,15 +110,23 @@ async fn extension_rows(session: &Session) -> Result<Vec<Definition>> {
     Ok(definitions)
 }
 
+/// Reads a target's definitions, with only the tables and views that meet a condition on `pg_class c`. In a
+/// transaction, `releases_locks` gives back the locks that printing them takes.
+pub async fn read_target(session: &Session, relations: &str, releases_locks: bool) -> Result<Definitions> {
+    let mut query = query(session, true, Some(relations)).await?;
+    if releases_locks {
+        query = format!("SAVEPOINT reading; {query}\n; ROLLBACK TO reading; RELEASE reading");
+    }
+    let CatalogDump { entries, dependencies, comments } = session.json(&query).await?;
+    Ok(DependencyGraph::new(entries, &dependencies, comments).0.definitions.into())
+}
+
 async fn read_once(session: &Session) -> Result<Definitions> {
-    let mut graph = DependencyGraph::default();
-    let query = query(session, true).await?;
+    let query = query(session, true, None).await?;
     let CatalogDump { entries, dependencies, comments } =
         query_with_lock_retry(session, &format!("{query}\n; {RELEASE_LOCKS}"), MAX_LOCK_WAIT).await?;
-    let sequences = graph.add_entries(entries, &dependencies);
-    graph.add_needs(&dependencies);
-    graph.add_calls();
-    graph.add_comments(comments);
+    let (mut graph, sequences) = DependencyGraph::new(entries, &dependencies, comments);
+    add_calls(&mut graph.definitions);
     for batch in sequences.chunks(200) {
         let read = |&(index, step): &(usize, i64)| {
             let Definition { schema, name, .. } = &graph.definitions[index];
@@ -142,6 +153,15 @@ struct DependencyGraph<'a> {
 }
 
 impl<'a> DependencyGraph<'a> {
+    /// Also returns the result of [`Self::add_entries`].
+    fn new(entries: Vec<Entry>, dependencies: &'a [PgDepend], comments: Vec<Comment>) -> (Self, Vec<(usize, i64)>) {
+        let mut graph = Self::default();
+        let sequences = graph.add_entries(entries, dependencies);
+        graph.add_needs(dependencies);
+        graph.add_comments(comments);
+        (graph, sequences)
+    }
+
     /// Returns the index and the increment of each sequence.
     fn add_entries(&mut self, entries: Vec<Entry>, dependencies: &'a [PgDepend]) -> Vec<(usize, i64)> {
         // `P` links a partition's trigger or foreign key to its parent's. `e` is last so that it overrides the others.
@@ -224,22 +244,7 @@ impl<'a> DependencyGraph<'a> {
         }
     }
 
-    /// The server records no dependencies for a function body that is stored as text, so calls are found by name.
-    fn add_calls(&mut self) {
-        let mut routines: HashMap<String, Vec<String>> = HashMap::new();
-        for routine in self.definitions.iter().filter(|definition| definition.kind.is_routine()) {
-            routines.entry(routine.name.clone()).or_default().push(routine.id.clone());
-        }
-        for function in self.definitions.iter_mut().filter(|definition| has_text_body(definition)) {
-            let words = canonical(&function.statements.concat());
-            let called =
-                words.windows(2).filter(|pair| pair[1] == "(").filter_map(|pair| routines.get(&pair[0])).flatten();
-            let called: BTreeSet<&String> = called.filter(|id| **id != function.id).collect();
-            function.calls = called.into_iter().cloned().collect();
-        }
-    }
-
-    fn add_comments(&mut self, comments: Vec<(ObjectAddress, Option<String>, String, String)>) {
+    fn add_comments(&mut self, comments: Vec<Comment>) {
         for (object, column, subject, statement) in comments {
             let Some(owner) = self.creator_of(&object).map(|(index, _)| &self.definitions[index]) else { continue };
             if owner.kind != DefinitionKind::Extension {
@@ -255,5 +260,19 @@ impl<'a> DependencyGraph<'a> {
                 });
             }
         }
+    }
+}
+
+/// The server records no dependencies for a function body that is stored as text, so calls are found by name.
+pub fn add_calls(definitions: &mut [Definition]) {
+    let mut routines: HashMap<String, Vec<String>> = HashMap::new();
+    for routine in definitions.iter().filter(|definition| definition.kind.is_routine()) {
+        routines.entry(routine.name.clone()).or_default().push(routine.id.clone());
+    }
+    for function in definitions.iter_mut().filter(|definition| has_text_body(definition)) {
+        let words = canonical(&function.statements.concat());
+        let called = words.windows(2).filter(|pair| pair[1] == "(").filter_map(|pair| routines.get(&pair[0])).flatten();
+        let called: BTreeSet<&String> = called.filter(|id| **id != function.id).collect();
+        function.calls = called.into_iter().cloned().collect();
     }
 }

@@ -1,6 +1,7 @@
 -- All user-defined objects, each with the statements that create it, and the dependencies between them.
 -- A paragraph that starts with `If any` is omitted if that catalog has no user objects, to save planning time.
 -- If $WHOLE is false, only top-level objects are listed, which is enough to see what a target has.
+-- A target's tables and views are limited to those that meet a condition, and their columns are described too.
 WITH space AS (
     SELECT oid, nspname FROM pg_namespace WHERE nspname <> 'information_schema' AND nspname !~ '^(pg_|_veilflow)'
 ), relation AS MATERIALIZED (
@@ -9,7 +10,7 @@ WITH space AS (
            (SELECT ' WITH (' || string_agg(format('%s%s=%L', prefix, option_name, option_value), ', ') || ')'
             FROM (SELECT '', c.reloptions UNION ALL SELECT 'toast.', reloptions FROM pg_class WHERE oid = c.reltoastrelid)
                  o(prefix, options), pg_options_to_table(options)) AS options
-    FROM pg_class c WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relnamespace IN (SELECT oid FROM space)
+    FROM pg_class c WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relnamespace IN (SELECT oid FROM space) AND $RELATIONS
       -- The result is NULL for a relation that has been dropped since the snapshot.
       AND has_table_privilege(c.oid, 'SELECT') IS NOT NULL
 ), owning AS MATERIALIZED (
@@ -165,6 +166,8 @@ WITH space AS (
                    'members', array(
                        SELECT json_build_object(
                            'name', attname, 'is_inherited', NOT attislocal AND NOT relispartition, 'is_virtual', attgenerated = 'v',
+                           'clause', CASE WHEN $IS_TARGET THEN concat_ws(E'\n', format_type(atttypid, atttypmod), attcollation::regcollation,
+                               (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE attgenerated <> '' AND adrelid = attrelid AND adnum = attnum)) END,
                            'domain_forbids_null', atttypid >= 16384 AND (SELECT typnotnull FROM pg_type WHERE oid = atttypid),
                            'not_null', CASE WHEN attnotnull THEN coalesce((
                                SELECT CASE WHEN NOT convalidated OR NOT (conislocal OR relispartition) THEN ''
@@ -268,6 +271,11 @@ WITH space AS (
           UNION ALL SELECT 'pg_ts_parser', oid FROM pg_ts_parser UNION ALL SELECT 'pg_ts_template', oid FROM pg_ts_template
           UNION ALL SELECT 'pg_transform', oid FROM pg_transform) other(class, oid)
     WHERE oid >= 16384 AND $WHOLE
+
+    -- A setting's value may be a secret, so only its name is read.
+    UNION ALL SELECT NULL, NULL, NULL, name, NULL, 'other', 'database setting ' || name, NULL, NULL
+    FROM pg_db_role_setting JOIN pg_database d ON d.oid = setdatabase, unnest(setconfig) setting, split_part(setting, '=', 1) name
+    WHERE setrole = 0 AND datname = current_database()
 )
 SELECT json_build_object(
     'entries', array(

@@ -17,7 +17,7 @@ use crate::names::quoted;
 use crate::schema_plan::SchemaPlan;
 use crate::target_state::ExistingTable;
 use crate::transfer::Transfer;
-use crate::{STAGING, number_array};
+use crate::{STAGING, number_array, qualified};
 
 const PIECE_COLUMNS: &str = "(id int8, start int8, bytes bytea)";
 const PIECE_BYTES: usize = 256 << 10;
@@ -84,11 +84,16 @@ async fn replaceable(session: &Session, load_plan: &PostgresLoadPlan) -> Result<
         };
         columns.filter_map(select).collect::<Vec<_>>()
     };
-    let replaced: Vec<String> = tables.iter().flat_map(selects_for).collect();
+    let removed = &load_plan.target_state.removed;
+    let of_removed = removed.iter().flat_map(|(_, table)| {
+        let columns = table.columns.iter().filter(|column| column.meaning == Some(SemanticType::LargeObject));
+        columns.map(|column| format!("SELECT {}::oid FROM {}", quote(&column.name), qualified(&table.name)))
+    });
+    let replaced: Vec<String> = tables.iter().flat_map(selects_for).chain(of_removed).collect();
     if replaced.is_empty() {
         return Ok(None);
     }
-    let oids = number_array(tables.iter().map(|existing| existing.relation.oid));
+    let oids = number_array(tables.iter().map(|existing| existing.relation.oid).chain(removed.iter().map(|(relation, _)| relation.oid)));
     let others = format!(
         "SELECT to_json(array(
             SELECT format(' EXCEPT SELECT %I::oid FROM ONLY %s', attname, c.oid::regclass)

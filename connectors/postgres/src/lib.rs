@@ -1,5 +1,6 @@
 //! The connector for PostgreSQL 14 and later. It reads and writes rows with binary COPY.
 
+mod additions;
 mod assignments;
 mod bookkeeping;
 mod catalog;
@@ -19,11 +20,15 @@ mod log;
 mod names;
 mod numeric;
 mod orphans;
+mod outlines;
 mod pgoutput;
+mod privileges;
 mod publish;
 mod read_limit;
 mod reader;
+mod rebuild;
 mod schema_plan;
+mod schema_record;
 mod sequences;
 mod settings;
 mod source;

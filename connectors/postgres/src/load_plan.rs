@@ -1,20 +1,23 @@
 //! Inspects a target database, plans the load, and reports the problems that would prevent the run.
 
+use veilflow_connectors::schema::{Migration, Part};
+use crate::outlines::{Translation, key_of, outlines, units};
+use crate::rebuild::Rebuild;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
 use veilflow_connectors::sql::{Joined, literal, quote};
 use veilflow_connectors::{
-    Definition, DefinitionKind, Definitions, Diagnostic, Result, TargetCheck, TargetWork, left_out_warnings,
+    Definition, DefinitionKind, Definitions, Diagnostic, FollowSchema, Result, TargetCheck, TargetWork, left_out_warnings,
 };
 
 use crate::connect::Session;
 use crate::ddl::{self, TargetGaps};
-use crate::names::{NameMap, canonical, has_text_body};
+use crate::names::{NameMap, QualifiedName, canonical, has_text_body};
 use crate::schema_plan::{SchemaPlan, published_names, target_schema};
 use crate::target_state::TargetState;
-use crate::{STAGING, definitions, schema_of};
+use crate::{STAGING, definitions, schema_of, schema_record};
 
 #[derive(Deserialize)]
 struct DatabaseInfo {
@@ -27,6 +30,8 @@ struct DatabaseInfo {
     schemas: HashMap<String, bool>,
     /// Each available extension, its schema if it is installed, and whether installing it requires a superuser.
     extensions: HashMap<String, (Option<String>, bool)>,
+    /// The extension and the name of each object of the installed extensions that are in another schema in the source.
+    extension_members: Vec<(String, String)>,
     missing_collations: HashSet<String>,
     roles: HashSet<String>,
 }
@@ -34,6 +39,10 @@ struct DatabaseInfo {
 pub struct PostgresLoadPlan {
     pub schema_plan: SchemaPlan,
     pub target_state: TargetState,
+    pub migration: Migration,
+    pub rebuild: Rebuild,
+    /// The key in the target of each top-level definition, by its id.
+    pub keys: HashMap<String, String>,
     /// The schemas that the target has.
     pub schemas: HashSet<String>,
     /// The snapshot at the time of planning. The plan is current as long as the server's snapshot is the same.
@@ -44,6 +53,7 @@ async fn read_database_info(session: &Session, work: &TargetWork) -> Result<Data
     let columns = work.loads.iter().flat_map(|load| &load.table.columns);
     let collations: BTreeSet<&str> =
         columns.filter_map(ddl::collation).filter(|collation| canonical(collation).len() == 1).collect();
+    let extensions = || work.definitions.of_kind(DefinitionKind::Extension);
     let query = format!(
         "SELECT json_build_object(
             'snapshot', pg_current_snapshot()::text,
@@ -52,16 +62,26 @@ async fn read_database_info(session: &Session, work: &TargetWork) -> Result<Data
             'may_keep_ledger', NOT EXISTS (SELECT FROM pg_namespace WHERE nspname ~ '^_veilflow(_staging.*)?$' AND NOT has_schema_privilege(oid, 'USAGE')),
             'schemas', (SELECT json_object_agg(nspname, has_schema_privilege(oid, 'CREATE')) FROM pg_namespace),
             'extensions', {extensions},
+            'extension_members', array(
+                SELECT json_build_array(extname, name) FROM pg_extension e
+                JOIN pg_depend ON refclassid = 'pg_extension'::regclass AND refobjid = e.oid AND deptype = 'e',
+                     pg_identify_object_as_address(classid, objid, 0), LATERAL (SELECT CASE classid
+                         WHEN 'pg_type'::regclass THEN (SELECT typname::text FROM pg_type WHERE oid = objid)
+                         ELSE object_names[cardinality(object_names)] END) member(name)
+                WHERE extname::text = ANY (ARRAY[{extension_names}]::text[]) AND name IS NOT NULL
+                  AND (extname || ' ' || (SELECT nspname FROM pg_namespace WHERE oid = extnamespace)) <> ALL (ARRAY[{extension_places}]::text[])),
             'missing_collations', array(SELECT name FROM unnest(ARRAY[{collations}]::text[]) name WHERE to_regcollation(name) IS NULL),
             'roles', array(SELECT rolname FROM pg_roles))",
         // Listing the available extensions reads a file for each.
-        extensions = match work.definitions.iter().any(|definition| definition.kind == DefinitionKind::Extension) {
+        extensions = match extensions().next().is_some() {
             true => "(SELECT json_object_agg(name, json_build_array(
                         (SELECT nspname FROM pg_extension JOIN pg_namespace n ON n.oid = extnamespace WHERE extname = name),
                         superuser AND NOT trusted))
                      FROM pg_available_extensions JOIN pg_available_extension_versions USING (name) WHERE version = default_version)",
             false => "'{}'::json",
         },
+        extension_names = extensions().map(|extension| literal(&extension.name)).joined(","),
+        extension_places = extensions().filter_map(|extension| Some(literal(&format!("{} {}", extension.name, extension.other_name.as_ref()?)))).joined(","),
         collations = collations.iter().map(|name| literal(name)).joined(","),
     );
     session.json(&query).await
@@ -77,7 +97,9 @@ impl DatabaseInfo {
             .filter(|_| definition.owner.is_none() && definition.kind != DefinitionKind::Table);
         let forbidden_schema =
             schema.map(|schema| target_schema(work, schema)).filter(|schema| self.schemas.get(*schema) == Some(&false));
-        if let Some(None) = extension {
+        if definition.kind == DefinitionKind::Other {
+            Some("the settings of a database are not copied, and the target's has no such setting".into())
+        } else if let Some(None) = extension {
             Some(format!("the target's server does not have the {definition}"))
         } else if !self.is_superuser && (definition.needs_superuser || matches!(extension, Some(Some((None, true))))) {
             Some(format!("only a superuser can create the {definition}"))
@@ -88,13 +110,14 @@ impl DatabaseInfo {
         }
     }
 
-    /// Why an extension that is installed in the target cannot be used.
-    fn schema_mismatch(&self, definition: &Definition) -> Option<String> {
-        let (schema, _) = self.extensions.get(&definition.name)?;
-        let schema = schema.as_ref().filter(|_| definition.kind == DefinitionKind::Extension)?;
-        (Some(schema) != definition.other_name.as_ref()).then(|| {
-            format!("the target has the {definition} in the schema {}, and the source in another", quote(schema))
-        })
+    /// The source's and the target's name for each object of an extension that the two have in different schemas.
+    fn relocated_names(&self, definitions: &Definitions) -> Vec<(QualifiedName, QualifiedName)> {
+        let source_schemas: HashMap<&String, &String> = definitions.of_kind(DefinitionKind::Extension).filter_map(|extension| Some((&extension.name, extension.other_name.as_ref()?))).collect();
+        let names = |(extension, name): &(String, String)| {
+            let from = (*source_schemas.get(extension)?).clone();
+            Some(((from, name.clone()), (self.extensions.get(extension)?.0.clone()?, name.clone())))
+        };
+        self.extension_members.iter().filter_map(names).collect()
     }
 }
 
@@ -105,6 +128,8 @@ struct ExistingObjects<'a> {
     published: NameMap,
     /// The existing objects, by their source id. A type has the statement that would create the target's version.
     by_id: HashMap<String, Option<String>>,
+    /// The key in the target of each top-level definition, by its id.
+    keys: HashMap<String, String>,
 }
 
 impl<'a> ExistingObjects<'a> {
@@ -113,26 +138,51 @@ impl<'a> ExistingObjects<'a> {
         definitions: &Definitions,
         ids: Vec<String>,
         present: Vec<(String, Option<String>)>,
+        gaps: &TargetGaps,
     ) -> Self {
         let loads: HashMap<String, usize> = ids.into_iter().zip(0..).collect();
-        let mut existing =
-            Self { work, published: published_names(work, definitions, &loads), loads, by_id: HashMap::new() };
-        let present: HashMap<_, _> = present.into_iter().map(|(id, sql)| (canonical(&id), sql)).collect();
+        let published = published_names(work, definitions, &loads, gaps);
+        let mut existing = Self { work, published, loads, by_id: HashMap::new(), keys: HashMap::new() };
+        let present: HashMap<_, _> = present.into_iter().map(|(id, sql)| (key_of(&id), sql)).collect();
         let top_level = definitions.iter().filter(|definition| definition.owner.is_none());
-        existing.by_id = top_level
-            .filter_map(|definition| {
-                Some((definition.id.clone(), present.get(&existing.id_in_target(definition))?.clone()))
-            })
-            .collect();
+        existing.keys = top_level.map(|definition| (definition.id.clone(), key_of(&existing.id_in_target(definition)))).collect();
+        existing.by_id = existing.keys.iter().filter_map(|(id, key)| Some((id.clone(), present.get(key)?.clone()))).collect();
         existing
     }
 
-    fn id_in_target(&self, definition: &Definition) -> Vec<String> {
+    /// Compares the schemas. Afterwards, the objects that the migration removes no longer count as existing.
+    async fn migrate(&mut self, session: &Session, definitions: &Definitions, gaps: &TargetGaps) -> Result<(Migration, Rebuild)> {
+        let work = self.work;
+        if work.options.follow_schema == FollowSchema::Unmanaged {
+            return Ok((Migration::none(), Rebuild::default()));
+        }
+        let loads = self.loads.iter().map(|(id, &load)| (id.as_str(), &work.loads[load])).collect();
+        let translation = Translation { names: &self.published, keys: &self.keys, loads, gaps, existing_types: &self.by_id };
+        let mut wanted = outlines(definitions, Some(&translation));
+        wanted.retain(|outline| outline.kind != DefinitionKind::Other && (outline.kind != DefinitionKind::Schema || work.options.schema.is_none()));
+        let record = schema_record::read(session).await?;
+        let keys: Vec<String> = self.by_id.keys().map(|id| &self.keys[id]).chain(record.keys()).cloned().collect();
+        let actual = if keys.is_empty() { Vec::new() } else { schema_record::read_outlines(session, keys.iter(), false).await? };
+        let migration = Migration::plan(work, wanted.clone(), actual, record.clone());
+        if !migration.removes_anything() {
+            return Ok((migration, Rebuild::default()));
+        }
+        // Anything in the target may depend on what is removed.
+        let target = definitions::read_target(session, "true", false).await?;
+        let mut migration = Migration::plan(work, wanted, outlines(&target, None), record);
+        let (rebuild, obstacles) = Rebuild::plan(session, &migration, &target).await?;
+        if migration.diagnostics.iter().all(|diagnostic| !diagnostic.blocks_run) {
+            migration.diagnostics.extend(obstacles);
+        }
+        let removed: HashSet<String> = units(&target).into_iter().filter(|(_, unit)| migration.removes(&key_of(&unit.id))).map(|(id, _)| key_of(id)).collect();
+        self.by_id.retain(|id, _| !removed.contains(&self.keys[id]));
+        Ok((migration, rebuild))
+    }
+
+    fn id_in_target(&self, definition: &Definition) -> String {
         match definition.kind {
-            DefinitionKind::Schema => {
-                canonical(&format!("schema {}", quote(target_schema(self.work, &definition.name))))
-            }
-            _ => canonical(&self.published.rewrite(Some(definition), &definition.id)),
+            DefinitionKind::Schema => format!("schema {}", quote(target_schema(self.work, &definition.name))),
+            _ => self.published.rewrite(Some(definition), &definition.id),
         }
     }
 
@@ -172,7 +222,7 @@ impl<'a> ExistingObjects<'a> {
     /// Removes the definitions that cannot be created in this target.
     fn leave_out(&self, definitions: &mut Definitions, database: &DatabaseInfo) -> Vec<Diagnostic> {
         let mut left_out = definitions.leave_out(|all, definition| match self.has_root(all, &definition.id) {
-            true => database.schema_mismatch(definition),
+            true => None,
             false => database.obstacle(self.work, definition).or_else(|| {
                 if definition.kind <= DefinitionKind::ForeignKey {
                     return None;
@@ -207,7 +257,7 @@ impl<'a> ExistingObjects<'a> {
         for definition in schema_plan.created().filter(|definition| {
             definition.owner.is_none() && !definition.is_auxiliary && definition.kind != DefinitionKind::Schema
         }) {
-            diagnostics.extend(ids.insert(self.id_in_target(definition), definition).map(|other| {
+            diagnostics.extend(ids.insert(&self.keys[&definition.id], definition).map(|other| {
                 let message = format!("the {other} and the {definition} would have the same name in the target");
                 Diagnostic::error(message, "leave one out with `target.exclude`, or remove `target.schema`")
             }));
@@ -244,8 +294,20 @@ impl PostgresLoadPlan {
             definitions::existing_objects(session, &work.definitions)
         )?;
         let (mut definitions, ids) = ddl::with_portable_tables(work);
-        let existing = ExistingObjects::new(work, &definitions, ids, present);
+        let mut gaps = TargetGaps {
+            missing_collations: database.missing_collations.clone(),
+            lacks_virtual_columns: session.info.version < 18,
+            lacks_superuser: !database.is_superuser,
+            relocated_names: database.relocated_names(&definitions),
+            differing_types: HashSet::new(),
+        };
+        let mut existing = ExistingObjects::new(work, &definitions, ids, present, &gaps);
+        // What a first run would make does not depend on what the target has, apart from its extensions.
+        let mut of_first_run = definitions.clone();
+        of_first_run.leave_out(|_, definition| database.obstacle(work, definition).filter(|_| !existing.has(definition)));
+        let (mut migration, rebuild) = existing.migrate(session, &of_first_run, &gaps).await?;
         let mut diagnostics = existing.leave_out(&mut definitions, &database);
+        diagnostics.append(&mut migration.diagnostics);
         for (load, column) in work.loads.iter().flat_map(|load| load.carried().map(move |column| (load, column))) {
             let money = column.native_in(crate::SYSTEM).filter(|native| native.type_name.starts_with("money"));
             if money.is_some_and(|native| native.money_digits.unwrap_or(2) != session.info.money_digits) {
@@ -272,26 +334,21 @@ impl PostgresLoadPlan {
         diagnostics.extend(database.missing_collations.iter().map(|name| {
             Diagnostic::warning(format!("the target has no collation {name}"), "its columns get the database's default")
         }));
-        let gaps = TargetGaps {
-            missing_collations: database.missing_collations.clone(),
-            lacks_virtual_columns: session.info.version < 18,
-            lacks_superuser: !database.is_superuser,
-            differing_types: definitions
-                .iter()
-                .filter(|definition| existing.has_different_type(definition))
-                .map(|definition| definition.id.clone())
-                .collect(),
-        };
+        let differs = |definition: &&Definition| existing.has_different_type(definition) && !migration.additions.contains_key(&existing.keys[&definition.id]);
+        gaps.differing_types = definitions.iter().filter(differs).map(|definition| definition.id.clone()).collect();
         let schema_plan = SchemaPlan::new(work.clone(), definitions, existing.loads.clone(), gaps, &|definition| {
             existing.has(definition)
         });
         diagnostics.extend(existing.clashes(&schema_plan));
         diagnostics.extend(stale_bodies(&schema_plan));
         diagnostics.extend(missing_rights(session, &schema_plan, &database));
-        let mut verdict = TargetCheck { diagnostics, preconditions: Vec::new() };
-        let target_state = TargetState::read(session, &schema_plan, &mut verdict).await?;
+        let mut verdict = TargetCheck { diagnostics, schema_changes: migration.changes.clone(), ..TargetCheck::default() };
+        let added_parts = |load: usize| migration.additions.get(&existing.keys[&schema_plan.table(load).id]).map_or(&[][..], Vec::as_slice);
+        let added_parts: Vec<&[Part]> = (0..work.loads.len()).map(added_parts).collect();
+        let target_state = TargetState::read(session, &schema_plan, &rebuild, &added_parts, &mut verdict).await?;
         let DatabaseInfo { schemas, snapshot, .. } = database;
-        Ok((Self { schema_plan, target_state, schemas: schemas.into_keys().collect(), snapshot }, verdict))
+        let schemas = schemas.into_keys().collect();
+        Ok((Self { schema_plan, target_state, migration, rebuild, keys: existing.keys, schemas, snapshot }, verdict))
     }
 }
 

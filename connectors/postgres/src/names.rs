@@ -1,6 +1,6 @@
 //! Rewrites the qualified names in a definition's SQL, so that the definition can be created in another schema.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::tokens::{STANDARD, Token, splice, tokens};
@@ -25,17 +25,30 @@ pub fn names_an_object(ty: &str) -> bool {
 pub struct NameMap {
     by_id: HashMap<String, (SourceName, QualifiedName)>,
     by_name: HashMap<SourceName, QualifiedName>,
+    /// The source's names that are taken for names even inside a string with no cast, as in `to_tsvector('app.plain', x)`.
+    named_in_strings: HashSet<QualifiedName>,
 }
 
 /// A name in the source, and whether it names a function. A function and a table may have the same name.
 type SourceName = (QualifiedName, bool);
 
 impl NameMap {
-    pub fn new(definitions: &Definitions, name_of: impl Fn(usize, &str) -> QualifiedName) -> Self {
+    /// `relocated` has further pairs of a name in the source and one in the target.
+    pub fn new(definitions: &Definitions, relocated: &[(QualifiedName, QualifiedName)], name_of: impl Fn(usize, &str) -> QualifiedName) -> Self {
         let mut names = Self::default();
+        for ((schema, name), (to, _)) in relocated {
+            // An operator such as `<->` has several tokens, and is found by its first.
+            let is_operator = !name.contains(char::is_alphanumeric);
+            let name = tokens(&STANDARD, name).first().filter(|_| is_operator).map_or(name.clone(), |first| first.value());
+            names.named_in_strings.insert((schema.clone(), name.clone()));
+            names.by_name.insert(((schema.clone(), name.clone()), false), (to.clone(), name));
+        }
         for (index, definition) in definitions.iter().enumerate() {
             let Some(schema) = &definition.schema else { continue };
             let key = |name: &String| ((schema.clone(), name.clone()), definition.kind.is_routine());
+            if matches!(definition.kind, DefinitionKind::TextSearchDictionary | DefinitionKind::TextSearchConfiguration) {
+                names.named_in_strings.insert((schema.clone(), definition.name.clone()));
+            }
             let to = name_of(index, schema);
             let others = definition.other_name.iter().map(|name| (key(name), (to.0.clone(), name.clone())));
             names.by_name.extend(others.chain([(key(&definition.name), to.clone())]));
@@ -46,6 +59,11 @@ impl NameMap {
 
     pub fn name_of(&self, id: &str) -> Option<&QualifiedName> {
         self.by_id.get(id).map(|(_, to)| to)
+    }
+
+    fn is_name_in_string(&self, string: Token) -> bool {
+        !self.named_in_strings.is_empty()
+            && matches!(&canonical(&string.value())[..], [schema, dot, name] if dot == "." && self.named_in_strings.contains(&(schema.clone(), name.clone())))
     }
 
     /// Rewrites the names in `sql`. If two functions share a name, the one that `within` depends on is chosen.
@@ -60,6 +78,9 @@ impl NameMap {
         let sql_tokens = tokens(&STANDARD, sql);
         let edit = |index: usize| match sql_tokens[index..] {
             [text, cast, ty, ..] if text.is_string() && cast.is("::") && names_an_object(ty.text) => {
+                Some((text.start..text.end(), literal(&self.rewrite(within, &text.value()))))
+            }
+            [text, ..] if text.is_string() && self.is_name_in_string(text) => {
                 Some((text.start..text.end(), literal(&self.rewrite(within, &text.value()))))
             }
             [schema, dot, name, ..]
@@ -113,7 +134,7 @@ mod tests {
     fn names_change_and_text_does_not() {
         let definition =
             Definition { id: "t".into(), schema: Some("public".into()), name: "It's".into(), ..Default::default() };
-        let names = NameMap::new(&vec![definition].into(), |_, _| ("stage".into(), "It's".into()));
+        let names = NameMap::new(&vec![definition].into(), &[], |_, _| ("stage".into(), "It's".into()));
         let sql = r#"SELECT 'public."It''s"', 'public."It''s"'::regclass, public.other FROM PUBLIC . "It's" -- public."It's""#;
         let moved = r#"SELECT 'public."It''s"', '"stage"."It''s"'::regclass, public.other FROM "stage"."It's" -- public."It's""#;
         assert_eq!(names.rewrite(None, sql), moved);

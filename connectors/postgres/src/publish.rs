@@ -11,10 +11,14 @@ use crate::fill::TableFiller;
 use crate::load_plan::PostgresLoadPlan;
 use crate::names::{has_text_body, quoted, with_search_path};
 use crate::schema_plan::{Phase, SchemaPlan, target_name};
-use crate::{STAGING, bookkeeping, large_objects, sequences};
+use crate::rebuild::Rebuild;
+use crate::{STAGING, additions, bookkeeping, large_objects, schema_record, sequences};
 
 /// The schema in which a table is renamed, where its new name cannot clash with another table's.
 const RENAME_SCHEMA: &str = "_veilflow_staging_0";
+
+/// The settings under which the server prints a definition the same way each time.
+const PRINTING_SETTINGS: &str = "SET search_path = ''; SET timezone = 'UTC'; SET datestyle = 'ISO, YMD'";
 
 /// `rows` has the row count of each load.
 pub async fn publish(
@@ -32,7 +36,9 @@ pub async fn publish(
 
     let filler = TableFiller::new(load_plan, inbox_reader, rows);
     filler.lock_and_disable_triggers(session).await?;
+    additions::add_columns_and_partitions(session, &load_plan.migration, &schema_plan.staged).await?;
     large_objects::publish(session, load_plan).await?;
+    let rebuild = Rebuild::drop_old_objects(session, &load_plan.migration).await?;
     let mut tallies: Vec<_> = rows.iter().map(|&rows| work.options.mode.count_outcome(rows, 0)).collect();
     filler.fill(session, &mut tallies).await?;
     warnings.extend(create::create_in_commit(session, schema_plan, Phase::Filled, &mut failed).await?);
@@ -43,26 +49,34 @@ pub async fn publish(
     let functions = schema_plan.created().filter(|definition| has_text_body(definition));
     session.run_all(published_steps(schema_plan, functions)).await?;
     warnings.extend(sequences::advance(session, load_plan, is_resumed).await?);
+    warnings.extend(rebuild.restore(session, load_plan).await?);
     // An unqualified name must resolve to the copied table, not to a table in another schema of the target.
     let schema_prefix =
         work.options.schema.iter().map(|schema| literal(&(quote(schema) + ",")) + " || ").collect::<String>();
     let set_search_path =
         format!("SELECT set_config('search_path', rtrim({schema_prefix}current_setting('search_path'), ','), false)");
-    session.run(&format!("{RESET_TO_CLIENT_DEFAULTS}; {set_search_path}; {ADD_EXTENSION_SCHEMAS}")).await?;
+    let client_settings = format!("{RESET_TO_CLIENT_DEFAULTS}; {set_search_path}; {ADD_EXTENSION_SCHEMAS}");
+    session.run(&client_settings).await?;
     warnings.extend(refresh_views(session, schema_plan, &failed).await?);
+    session.run_all(rebuild.refreshes()).await?;
     filler.restore_triggers(session).await?;
+    additions::enable_partition_triggers(session, &load_plan.migration).await?;
     let row_security =
         schema_plan.in_phase(Phase::Filled).filter(|definition| definition.kind == DefinitionKind::RowSecurity);
     session.run_all(published_steps(schema_plan, row_security)).await?;
     bookkeeping::record_fingerprint(session, work).await?;
+    // The record is written before `after` runs, so that what `after` makes counts as made by others.
+    session.run(PRINTING_SETTINGS).await?;
+    schema_record::write(session, load_plan, &failed).await?;
     if !work.options.after.is_empty() {
+        session.run(&client_settings).await?;
         session.run("RESET lc_monetary; RESET intervalstyle; RESET row_security; RESET check_function_bodies").await?;
         let numbered = work.options.after.iter().zip(1..);
         session
             .run_all(numbered.map(|(sql, n)| (format!("run statement {n} of `after`"), sql.clone())).collect())
             .await?;
+        session.run(PRINTING_SETTINGS).await?;
     }
-    session.run("SET search_path = ''; SET timezone = 'UTC'; SET datestyle = 'ISO, YMD'").await?;
     Ok(CommitOutcome { load_counts: tallies, warnings })
 }
 

@@ -51,8 +51,8 @@ pub fn target_name(table: &Table) -> QualifiedName {
 }
 
 /// The name of each definition after the run has committed.
-pub fn published_names(work: &TargetWork, definitions: &Definitions, loads: &HashMap<String, usize>) -> NameMap {
-    NameMap::new(definitions, |index, schema| match loads.get(&definitions[index].id) {
+pub fn published_names(work: &TargetWork, definitions: &Definitions, loads: &HashMap<String, usize>, gaps: &TargetGaps) -> NameMap {
+    NameMap::new(definitions, &gaps.relocated_names, |index, schema| match loads.get(&definitions[index].id) {
         Some(&load) => target_name(&work.loads[load].table),
         None => (target_schema(work, schema).into(), definitions[index].name.clone()),
     })
@@ -135,8 +135,8 @@ impl SchemaPlan {
         let schemas: BTreeSet<&str> = created.filter_map(|(definition, _)| definition.schema.as_deref()).collect();
         let staging: HashMap<&str, String> =
             schemas.iter().zip(1..).map(|(schema, n)| (*schema, format!("{STAGING}_{n}"))).collect();
-        let published = published_names(&work, &definitions, &loads);
-        let staged = NameMap::new(&definitions, |index, schema| match (phases[index], &definitions[index]) {
+        let published = published_names(&work, &definitions, &loads, &gaps);
+        let staged = NameMap::new(&definitions, &gaps.relocated_names, |index, schema| match (phases[index], &definitions[index]) {
             (Some(_), definition) if !gaps.is_unmovable(definition) => {
                 (staging[schema].clone(), definition.name.clone())
             }

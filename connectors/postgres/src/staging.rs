@@ -17,7 +17,7 @@ use crate::create::{self, ADD_EXTENSION_SCHEMAS, ForeignKeySteps};
 use crate::load_plan::PostgresLoadPlan;
 use crate::schema_plan::Phase;
 use crate::writer::{ChunkWriter, TableWriter, table_writers};
-use crate::{large_objects, number_array, orphans, publish, transfer};
+use crate::{additions, large_objects, number_array, orphans, publish, transfer};
 
 /// Below this many rows, building an index or checking a key takes less time than passing the work to another session.
 const MIN_ROWS_FOR_PARALLEL: u64 = 20_000;
@@ -93,6 +93,7 @@ impl PostgresStaging {
             Some(leftovers) => (self.finished, self.created) = leftovers.adopt(control, &self.journal).await?,
             None => {
                 self.journal.create(control).await?;
+                additions::add_labels(control, &self.load_plan.migration, &self.load_plan.schema_plan.published).await?;
                 // Creating a table mostly waits for the disk, so it pays to use more sessions than cores.
                 let sessions = if self.seals.len() > MAX_SERIAL_TABLES { 2 * self.workers } else { 0 };
                 self.in_parallel(create::start(control, &self.load_plan, sessions).await?).await?;

@@ -1,5 +1,6 @@
 //! Reads the target's existing tables, and checks whether they can accept their loads.
 
+use veilflow_connectors::schema::Part;
 use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
@@ -15,7 +16,8 @@ use crate::catalog::{self, Relation};
 use crate::connect::Session;
 use crate::names::{canonical, quoted};
 use crate::schema_plan::SchemaPlan;
-use crate::{bookkeeping, number_array, qualified, schema_of};
+use crate::rebuild::Rebuild;
+use crate::{DEFAULT_SCHEMA, bookkeeping, number_array, qualified, schema_of};
 
 /// Referenced keys beyond this limit are checked only in the commit, not before the run.
 const MAX_KEYS_TO_PRECHECK: usize = 100_000;
@@ -36,8 +38,6 @@ pub struct TableProperties {
     /// Whether the table supports ON CONFLICT, and has no second unique key that would make the order of rows matter.
     #[serde(rename = "takes_upserts")]
     pub supports_upsert: bool,
-    /// The names of the table's indexes, constraints, partitions, triggers, rules and policies.
-    parts: Vec<String>,
     #[serde(rename = "stored_views")]
     materialized_views: Vec<String>,
     /// Statements that disable and restore the table's triggers, rules and forced row security.
@@ -77,6 +77,8 @@ pub struct ExistingTable {
 pub struct TargetState {
     pub tables: Vec<ExistingTable>,
     pub keys: Vec<InboundKey>,
+    /// The tables that are dropped, for good or to be rebuilt.
+    pub removed: Vec<(Relation, Table)>,
     /// The result of [`attached_objects`] before the rest was read.
     attached: HashSet<String>,
 }
@@ -116,7 +118,8 @@ impl TargetState {
         if is_current { Ok(()) } else { Err(veilflow_connectors::error::target_changed_during_run()) }
     }
 
-    pub async fn read(session: &Session, schema_plan: &SchemaPlan, verdict: &mut TargetCheck) -> Result<Self> {
+    /// `added_parts` has, for each load, what the run adds to its existing table.
+    pub async fn read(session: &Session, schema_plan: &SchemaPlan, rebuild: &Rebuild, added_parts: &[&[Part]], verdict: &mut TargetCheck) -> Result<Self> {
         #[derive(Deserialize)]
         struct StateResponse {
             tables: Option<HashMap<u32, TableProperties>>,
@@ -124,11 +127,14 @@ impl TargetState {
         }
         let loads = &schema_plan.work.loads;
         let existing_loads: Vec<usize> = (0..loads.len()).filter(|&load| !schema_plan.is_new(load)).collect();
-        if existing_loads.is_empty() {
+        let name_of = |table: &Definition| TableName { schema: table.schema.clone().filter(|schema| schema != DEFAULT_SCHEMA), name: table.name.clone() };
+        let removed_names: Vec<TableName> = rebuild.removed_tables().map(name_of).collect();
+        if existing_loads.is_empty() && removed_names.is_empty() {
             return Ok(Self::default());
         }
-        let names = table_names_query(existing_loads.iter().map(|&load| &loads[load].table.name));
-        let attached = attached_objects(session, &names).await?;
+        let existing_names = || existing_loads.iter().map(|&load| &loads[load].table.name);
+        let attached = attached_objects(session, &table_names_query(existing_names())).await?;
+        let names = table_names_query(existing_names().chain(&removed_names));
         let (relations, types) = catalog::read(session, &format!("(nspname::text, relname::text) IN {names}")).await?;
         let tables = relations.into_iter().filter(|relation| matches!(relation.kind, 'r' | 'p'));
         let mut relations: HashMap<TableName, Relation> =
@@ -137,18 +143,15 @@ impl TargetState {
         let query = include_str!("target_state.sql").replace("$TABLES", &oids);
         let StateResponse { tables, keys } = session.json(&query).await?;
         let mut properties_by_oid = tables.unwrap_or_default();
-        let mut target_state = Self { tables: Vec::new(), keys, attached };
+        let removed = removed_names.iter().filter_map(|name| relations.remove(name));
+        let removed: Vec<(Relation, Table)> = removed.map(|relation| { let table = relation.table(&types); (relation, table) }).collect();
+        let removed_oids: HashSet<u32> = removed.iter().map(|(relation, _)| relation.oid).collect();
+        let remaining_keys = keys.into_iter().filter(|key| !removed_oids.contains(&key.child));
+        let (keys_to_removed, keys): (Vec<_>, Vec<_>) = remaining_keys.partition(|key| removed_oids.contains(&key.parent));
+        let mut target_state = Self { tables: Vec::new(), keys, removed, attached };
         let unchecked = schema_plan.definitions.iter().filter(|definition| definition.is_unchecked);
         let may_break_constraints: HashSet<usize> =
             unchecked.filter_map(|definition| schema_plan.load_of(&definition.id)).collect();
-        let mut parts: HashMap<&String, Vec<&Definition>> = HashMap::new();
-        let is_listed_part = |kind: DefinitionKind| {
-            use DefinitionKind::*;
-            kind.constrains() || matches!(kind, Partition | Index | Trigger | Rule | Policy)
-        };
-        for part in schema_plan.definitions.iter().filter(|definition| is_listed_part(definition.kind)) {
-            part.owner.iter().for_each(|owner| parts.entry(owner).or_default().push(part));
-        }
         for load in existing_loads {
             let name = &loads[load].table.name;
             let Some((properties, relation)) =
@@ -174,9 +177,8 @@ impl TargetState {
                 existing.properties.suspensions.append(&mut existing.properties.unchecked);
             }
             existing.assignments = assignments::plan(&existing, &types, schema_plan, verdict);
-            verdict.diagnostics.extend(
-                existing.drift_warnings(schema_plan, parts.get(&schema_plan.table(load).id).map_or(&[], Vec::as_slice)),
-            );
+            existing.add_columns(added_parts[load], schema_plan);
+            verdict.diagnostics.extend(existing.stale_views(schema_plan));
             target_state.tables.push(existing);
         }
         if schema_plan.work.options.mode == Mode::Replace {
@@ -187,6 +189,13 @@ impl TargetState {
             }
         }
         target_state.check(session, schema_plan, verdict).await?;
+        let is_loaded = |oid: u32| target_state.tables.iter().any(|existing| existing.relation.oid == oid);
+        for key in keys_to_removed.iter().filter(|key| !is_loaded(key.child)) {
+            let parent = target_state.removed.iter().find(|(relation, _)| relation.oid == key.parent).map(|(_, table)| table);
+            if let Some((parent, load)) = parent.and_then(|parent| Some((parent, loads.iter().position(|load| load.table.name == parent.name)?))) {
+                check_outside_key(session, key, (parent, true), (load, &loads[load]), verdict).await?;
+            }
+        }
         Ok(target_state)
     }
 
@@ -231,7 +240,7 @@ impl TargetState {
         if mode == Mode::Replace {
             for key in self.outside_keys() {
                 if let Some(parent) = self.tables.iter().find(|existing| existing.relation.oid == key.parent) {
-                    check_outside_key(session, key, parent, &work.loads[parent.load], verdict).await?;
+                    check_outside_key(session, key, (&parent.table, parent.has_right("UPDATE")), (parent.load, &work.loads[parent.load]), verdict).await?;
                 }
             }
         }
@@ -262,19 +271,19 @@ impl ExistingTable {
         })
     }
 
-    /// An existing table is not altered, so this warns about the source's objects that it lacks, and about materialized
-    /// views that keep its old rows.
-    fn drift_warnings(&self, schema_plan: &SchemaPlan, parts: &[&Definition]) -> Vec<Diagnostic> {
+    /// Counts in the columns that the commit adds to the table.
+    fn add_columns(&mut self, added: &[Part], schema_plan: &SchemaPlan) {
+        let load = &schema_plan.work.loads[self.load];
+        for column in added.iter().filter_map(|part| load.table.column(part.column_name()?)) {
+            let value = format!("i.{}", quote(schema_plan.staged_column_name(self.load, column)));
+            self.assignments.extend((!column.absent).then(|| Assignment { name: column.name.clone(), value, is_changed: None }));
+            self.table.columns.push(column.clone());
+        }
+    }
+
+    /// Warns about the materialized views that keep the table's old rows.
+    fn stale_views(&self, schema_plan: &SchemaPlan) -> Vec<Diagnostic> {
         let name = &self.table.name;
-        let source_table = schema_plan.table(self.load);
-        let is_like_source =
-            source_table.shape.is_some() && source_table.name == name.name && !schema_plan.work.options.mode.adds();
-        let lacking = parts.iter().filter(|part| is_like_source && !self.properties.parts.contains(&part.name));
-        let lacking = lacking.joined(", ");
-        let lacking = (!lacking.is_empty()).then(|| {
-            let message = format!("the target's table {name} stays as it is, without the source's {lacking}");
-            Diagnostic::warning(message, "add them there, or drop the table")
-        });
         let is_refreshed = |view: &String| {
             let views = schema_plan.definitions.of_kind(DefinitionKind::MaterializedView);
             let mut names = views.filter_map(|definition| schema_plan.published.name_of(&definition.id));
@@ -284,7 +293,7 @@ impl ExistingTable {
             let message = format!("the target's materialized view {view} keeps the earlier rows of {name}");
             Diagnostic::warning(message, "refresh it in `target.after`")
         });
-        lacking.into_iter().chain(stale).collect()
+        stale.collect()
     }
 }
 
@@ -292,19 +301,19 @@ impl ExistingTable {
 async fn check_outside_key(
     session: &Session,
     key: &InboundKey,
-    existing: &ExistingTable,
-    load: &Load,
+    (parent, may_update): (&Table, bool),
+    (load_index, load): (usize, &Load),
     verdict: &mut TargetCheck,
 ) -> Result<()> {
     let subject = format!(
         "{} is outside the flow, and refers to {} by {}",
         key.child_name,
-        existing.table.name,
+        parent.name,
         quote(&key.name)
     );
     let help = "add that table to the flow, empty it, or use mode `merge`";
     let columns: Option<Vec<usize>> = key.parent_columns.iter().map(|name| load.position(name)).collect();
-    let Some(columns) = columns.filter(|_| existing.has_right("UPDATE")) else {
+    let Some(columns) = columns.filter(|_| may_update) else {
         let message =
             format!("{subject}, which `replace` can keep only if that key is copied and this role may UPDATE");
         verdict.diagnostics.push(Diagnostic::error(message, help));
@@ -317,7 +326,7 @@ async fn check_outside_key(
                 && !column.ignores_case
         })
     };
-    let is_comparable = |name| has_one_text_form(&existing.table, name) && has_one_text_form(&load.table, name);
+    let is_comparable = |name| has_one_text_form(parent, name) && has_one_text_form(&load.table, name);
     if key.may_read_child && key.parent_columns.iter().all(is_comparable) {
         let list = |suffix: &str| key.columns.iter().map(|name| quote(name) + suffix).joined(", ");
         let query = format!(
@@ -331,7 +340,7 @@ async fn check_outside_key(
         let otherwise =
             Diagnostic::error(format!("{subject}, and `replace` would remove rows that it refers to"), help);
         verdict.preconditions.extend((!keys.is_empty()).then_some(Precondition {
-            load: existing.load,
+            load: load_index,
             columns,
             test: Requirement::IncludesKeys(keys),
             otherwise,

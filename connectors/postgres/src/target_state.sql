@@ -28,12 +28,6 @@ SELECT json_build_object(
         'rows', CASE WHEN reltuples > 0 AND relpages > 0 THEN reltuples / relpages * bytes / 8192 ELSE bytes / 40 END::int8,
         'takes_upserts', relkind = 'r' AND NOT relhasrules
             AND (SELECT count(*) = 1 AND bool_and(indimmediate) FROM pg_index WHERE indrelid = t.oid AND (indisunique OR indisexclusion)),
-        'parts', array(SELECT relname FROM pg_index JOIN pg_class c ON c.oid = indexrelid WHERE indrelid = t.oid
-                       UNION ALL SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'f') AND t.relkind = 'p' AND oid IN (SELECT relid FROM pg_partition_tree(t.oid))
-                       UNION ALL SELECT conname FROM pg_constraint WHERE conrelid = t.oid
-                       UNION ALL SELECT tgname FROM pg_trigger WHERE tgrelid = t.oid AND NOT tgisinternal
-                       UNION ALL SELECT rulename FROM pg_rewrite WHERE ev_class = t.oid
-                       UNION ALL SELECT polname FROM pg_policy WHERE polrelid = t.oid),
         'stored_views', array(SELECT DISTINCT v.oid::regclass FROM pg_depend JOIN pg_rewrite w ON w.oid = objid JOIN pg_class v ON v.oid = ev_class
                               WHERE refclassid = 'pg_class'::regclass AND refobjid = t.oid AND classid = 'pg_rewrite'::regclass AND v.relkind = 'm'),
         'mutes', coalesce(list, '[]'),

@@ -94,8 +94,8 @@ pub struct DatabaseMetadata {
     pub foreign_keys: Vec<(TableName, ForeignKey)>,
     /// The names of Veilflow's internal tables.
     pub internal_tables: Vec<String>,
-    /// The names of all indexes and keys, in lower case.
-    pub used_names: HashSet<String>,
+    /// The table and the lowercase name of each index and key.
+    pub used_names: Vec<(TableName, String)>,
     indexes: Vec<Definition>,
 }
 
@@ -122,7 +122,7 @@ impl DatabaseMetadata {
             tables.entry(name(&row)).and_modify(|table| table.columns.push(column(dialect, &row)));
         }
         for index in session.list(Listing::Indexes)?.chunk_by(|one, other| one[..3] == other[..3]) {
-            metadata.used_names.insert(index[0][2].to_lowercase());
+            metadata.used_names.push((name(&index[0]), index[0][2].to_lowercase()));
             metadata
                 .indexes
                 .extend(tables.get_mut(&name(&index[0])).and_then(|table| add_index(dialect, table, index)));
@@ -140,7 +140,7 @@ impl DatabaseMetadata {
                 // Each of these systems has a way to load rows without checking foreign keys.
                 enforced: false,
             };
-            metadata.used_names.insert(row[2].to_lowercase());
+            metadata.used_names.push((name(row), row[2].to_lowercase()));
             match tables.get_mut(&name(row)) {
                 Some(table) => table.foreign_keys.push(key.clone()),
                 None => metadata.catalog.external_children.push(Table {

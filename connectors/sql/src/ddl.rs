@@ -41,7 +41,7 @@ pub fn as_created(dialect: &Dialect, table: &Table, column: &Column) -> Column {
 }
 
 /// Returns a column's name, type and collation, with no constraint or default.
-fn bare_column(dialect: &Dialect, column: &Column) -> String {
+pub fn bare_column(dialect: &Dialect, column: &Column) -> String {
     let native = column.native.clone().unwrap_or_default();
     let collation = native.collation.map(|name| format!(" COLLATE {name}")).unwrap_or_default();
     format!("{} {}{collation}", dialect.quote(&column.name), native.type_name)
@@ -65,6 +65,8 @@ pub struct DdlBuilder {
     pub dialect: &'static Dialect,
     /// The key and index names that are in use, in lower case.
     pub used_names: HashSet<String>,
+    /// Whether checks are added only in the commit, because old tables hold their names until then.
+    pub defers_checks: bool,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -72,6 +74,8 @@ pub struct TableDdl {
     pub create: String,
     /// The statements to run after the rows are loaded.
     pub indexes: Vec<String>,
+    /// See [`DdlBuilder::defers_checks`].
+    pub deferred_checks: Option<String>,
 }
 
 impl DdlBuilder {
@@ -113,12 +117,14 @@ impl DdlBuilder {
             .map(|column| native_clause(column).unwrap_or_else(|| self.column(table, column)))
             .collect();
         let mut indexes = Vec::new();
-        let (primary, others) =
+        let (primary, mut others) =
             match shape.is_some_and(|shape| shape.members.iter().any(|member| member.clause.is_some())) {
                 true => self.native_keys(table, definitions),
                 false => self.portable_keys(table, stage, &mut indexes),
             };
         let add = |clauses: &[String]| format!("ALTER TABLE {stage} ADD {}", clauses.join(", ADD "));
+        let is_check = |clause: &mut String| tokens(&MYSQL, clause).get(2).is_some_and(|word| word.is("CHECK"));
+        let checks: Vec<String> = others.extract_if(.., |clause| self.defers_checks && is_check(clause)).collect();
         // An auto-increment column must have its index when the table is created.
         let auto_increments_outside_key = table.columns.iter().any(|column| {
             column.counts_up
@@ -141,7 +147,7 @@ impl DdlBuilder {
             (members, Some(tail)) => format!("CREATE TABLE {stage} ({members}) {tail}"),
             (members, None) => dialect.create_table(stage, &members),
         };
-        TableDdl { create, indexes }
+        TableDdl { create, indexes, deferred_checks: (!checks.is_empty()).then(|| add(&checks)) }
     }
 
     fn column(&self, table: &Table, column: &Column) -> String {

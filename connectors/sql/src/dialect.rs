@@ -129,6 +129,8 @@ pub struct WriteDialect {
     pub key_first: bool,
     /// Whether an index name only has to be unique within its table.
     pub index_names_are_local: bool,
+    /// Whether the name of a check only has to be unique within its table.
+    pub check_names_are_local: bool,
     pub has_indexes: bool,
     pub has_checks: bool,
     pub keys: ForeignKeyHandling,
@@ -216,6 +218,7 @@ impl WriteDialect {
         nullable_unique: None,
         key_first: false,
         index_names_are_local: false,
+        check_names_are_local: false,
         has_indexes: true,
         has_checks: true,
         keys: ForeignKeyHandling::Dropped,

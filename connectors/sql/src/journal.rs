@@ -30,6 +30,9 @@ pub struct Entry {
     pub table: Option<TableName>,
     /// A FROM clause over that table's columns, and the number of rows that the run put there.
     pub contents: Option<(String, u64)>,
+    /// The table that replaying this entry replaces with its old version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub swapped: Option<TableName>,
     /// Whether the entry is replayed even after a commit.
     #[serde(skip)]
     pub outlives_commit: bool,
@@ -37,7 +40,11 @@ pub struct Entry {
 
 impl Entry {
     pub fn with_undo(statement: String) -> Self {
-        Self { toggle: Toggle { off: vec![statement], ..Toggle::default() }, ..Self::default() }
+        Self::with_undo_steps(vec![statement])
+    }
+
+    pub fn with_undo_steps(statements: Vec<String>) -> Self {
+        Self { toggle: Toggle { off: statements, ..Toggle::default() }, ..Self::default() }
     }
 
     /// Whether someone else has since redefined the entry's object, or added rows to its table or removed some.
@@ -65,26 +72,30 @@ pub fn create(dialect: &Dialect) -> String {
 
 /// Appends entries. Call this before making the changes that they undo.
 pub fn write(session: &mut dyn Session, entries: &[Entry]) -> Result<()> {
+    let statements = insert_statements(session, entries)?;
+    session.in_transaction(|session| statements.iter().try_for_each(|sql| session.execute(sql)))
+}
+
+pub fn insert_statements(session: &mut dyn Session, entries: &[Entry]) -> Result<Vec<String>> {
     let dialect = session.dialect();
-    let table = session.dialect().quote(JOURNAL);
+    let table = dialect.quote(JOURNAL);
     let first = session.number(&format!("SELECT max(step_no) FROM {table}"))?.unwrap_or(0) + 1;
-    session.in_transaction(|session| {
-        for (entry, step) in entries.iter().zip(first..) {
-            let json = serde_json::json!(entry).to_string();
-            let outlives = u8::from(entry.outlives_commit);
-            let mut rest = json.as_str();
-            let mut number = 0;
-            while !rest.is_empty() {
-                let (piece, after) = rest.split_at(rest.floor_char_boundary(MAX_PIECE_BYTES));
-                // The full stop protects trailing spaces, which some systems drop.
-                let piece = dialect.literal(&format!("{piece}."));
-                session.execute(&format!("INSERT INTO {table} VALUES ({step}, {number}, {outlives}, {piece})"))?;
-                rest = after;
-                number += 1;
-            }
+    let mut statements = Vec::new();
+    for (entry, step) in entries.iter().zip(first..) {
+        let json = serde_json::json!(entry).to_string();
+        let outlives = u8::from(entry.outlives_commit);
+        let mut rest = json.as_str();
+        let mut number = 0;
+        while !rest.is_empty() {
+            let (piece, after) = rest.split_at(rest.floor_char_boundary(MAX_PIECE_BYTES));
+            // The full stop protects trailing spaces, which some systems drop.
+            let piece = dialect.literal(&format!("{piece}."));
+            statements.push(format!("INSERT INTO {table} VALUES ({step}, {number}, {outlives}, {piece})"));
+            rest = after;
+            number += 1;
         }
-        Ok(())
-    })
+    }
+    Ok(statements)
 }
 
 /// Returns the entries, newest first, without those that would remove what someone else has written.
@@ -110,7 +121,7 @@ pub fn read(session: &mut dyn Session) -> Result<Vec<Entry>> {
 
 /// The tables that a foreign key refers to, unless the key belongs to one of the entries' tables.
 fn referenced_by_others(session: &mut dyn Session, entries: &[Entry]) -> Result<HashSet<TableName>> {
-    let new_tables: HashSet<&TableName> = entries.iter().flat_map(|entry| &entry.table).collect();
+    let new_tables: HashSet<&TableName> = entries.iter().flat_map(|entry| entry.table.iter().chain(&entry.swapped)).collect();
     if new_tables.is_empty() {
         return Ok(HashSet::new());
     }
@@ -120,9 +131,9 @@ fn referenced_by_others(session: &mut dyn Session, entries: &[Entry]) -> Result<
     Ok(of_others.map(|row| database.name(&row[4], &row[5])).collect())
 }
 
-/// Deletes the undo entries. Call this inside the transaction that commits the run.
-pub fn commit(session: &mut dyn Session) -> Result<()> {
-    session.execute(&format!("DELETE FROM {} WHERE outlives = 0", session.dialect().quote(JOURNAL)))
+/// The statement that deletes the undo entries. It belongs in the transaction that commits the run.
+pub fn commit_statement(dialect: &Dialect) -> String {
+    format!("DELETE FROM {} WHERE outlives = 0", dialect.quote(JOURNAL))
 }
 
 /// Replays all entries, and drops the journal. If that fails, the journal stays for the next run.

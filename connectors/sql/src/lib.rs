@@ -8,11 +8,13 @@ mod editor;
 mod encode;
 mod journal;
 mod load_plan;
+mod migration;
 mod pool;
 mod publish;
 mod session;
 mod source;
 mod staging;
+mod swap;
 mod target;
 mod transfer;
 mod types;
@@ -27,10 +29,13 @@ pub use dialect::{
 };
 pub use encode::{EncodedBatch, EncodedBatches};
 pub use journal::Toggle;
+pub use migration::{Removal, SchemaEditor};
 pub use pool::Pool;
+pub use publish::drop_statement;
 pub use session::{RowSink, Session, TableFingerprints};
 pub use source::DatabaseSource;
 use tokio::task::spawn_blocking;
+pub use swap::Step;
 pub use transfer::{duplicate_keys_sql, keys_match_sql};
 pub use types::{TypeFamily, TypeNames};
 use veilflow_connectors::{

@@ -1,5 +1,8 @@
 //! Inspects a target, reports what would prevent a run, and plans the run's statements. Writes nothing.
 
+use veilflow_connectors::schema::flat::relation_key;
+use veilflow_connectors::schema::{Migration, RECORD_TABLE};
+use crate::migration::{self, Retirement};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use veilflow_connectors::error::target_changed_during_run;
@@ -11,7 +14,7 @@ use veilflow_connectors::{
 };
 
 use crate::catalog::{INTERNAL_TABLE_PREFIX, Listing};
-use crate::ddl::{DdlBuilder, as_created, create_stage};
+use crate::ddl::{DdlBuilder, TableDdl, as_created, create_stage};
 use crate::journal::{self, JOURNAL, Toggle};
 use crate::{CurrentDatabase, DatabaseMetadata, Dialect, Session, TableFingerprints};
 
@@ -25,6 +28,8 @@ pub struct TablePlacement {
     pub columns: Vec<Column>,
     pub create: String,
     pub indexes: Vec<String>,
+    /// See [`DdlBuilder::defers_checks`].
+    pub deferred_checks: Vec<String>,
     /// The existing table, if any, with its column names in the case that the load uses.
     pub existing: Option<Table>,
 }
@@ -50,6 +55,11 @@ pub struct LoadPlan {
     pub sequences: Vec<(Definition, bool)>,
     pub triggers: Vec<Toggle>,
     pub has_ledger: bool,
+    pub has_record: bool,
+    pub migration: Migration,
+    pub retirement: Retirement,
+    /// The start of the names of this run's hidden tables.
+    pub stage_prefix: String,
     /// The existing tables that a failed commit can leave changed.
     pub without_transactions: Vec<TableName>,
     /// Those of the existing tables.
@@ -71,13 +81,25 @@ impl LoadPlan {
                 journal::read(session)?.into_iter().filter_map(|entry| entry.table).collect();
             metadata.catalog.tables.retain(|table| !unpublished.contains(&table.name));
         }
+        let (mut migration, retirement) = migration::plan(session, current_database, work, &metadata)?;
+        metadata.catalog.tables.retain(|table| !migration.removes(&relation_key(&table.name.name)));
+        metadata.foreign_keys.retain(|(child, key)| retirement.keys.iter().all(|(other, retired, comes_back)| *comes_back || (other, retired) != (child, key)));
+        let used_names = metadata.used_names.iter().filter(|(table, _)| !retirement.tables.contains(table));
+        let mut ddl_builder = DdlBuilder {
+            dialect,
+            used_names: used_names.map(|(_, name)| name.clone()).collect(),
+            defers_checks: !retirement.checks.is_empty(),
+            warnings: Vec::new(),
+        };
         let mut plan = Self {
+            diagnostics: dialect.unverified().into_iter().chain(std::mem::take(&mut migration.diagnostics)).collect(),
             has_ledger: metadata.internal_tables.iter().any(|name| name == INTERNAL_TABLE_PREFIX),
+            has_record: metadata.internal_tables.iter().any(|name| name == RECORD_TABLE),
+            stage_prefix: format!("{INTERNAL_TABLE_PREFIX}_{}", &veilflow_connectors::work::run_id()?[..8]),
+            migration,
+            retirement,
             ..Self::default()
         };
-        plan.diagnostics.extend(dialect.unverified());
-        let mut ddl_builder =
-            DdlBuilder { dialect, used_names: std::mem::take(&mut metadata.used_names), warnings: Vec::new() };
         let mut parts: HashMap<&str, Vec<&Definition>> = HashMap::new();
         work.definitions
             .iter()
@@ -85,20 +107,29 @@ impl LoadPlan {
         let wanted: Vec<TableName> =
             work.loads.iter().map(|load| target_table_name(dialect, current_database, &load.table.name)).collect();
         let existing_tables = veilflow_connectors::names::match_table_names(&wanted, &metadata.catalog.tables);
-        let run = veilflow_connectors::work::run_id()?;
         for (((load, name), existing), number) in work.loads.iter().zip(wanted).zip(existing_tables).zip(0..) {
             let name = existing.map_or(name, |table| table.name.clone());
             // The stage for an existing table goes in the default schema, where cleanup looks for leftovers.
             let schema = name.schema.clone().filter(|_| existing.is_none());
-            let stage = TableName { schema, name: format!("{INTERNAL_TABLE_PREFIX}_{}_{number}", &run[..8]) };
+            let stage = TableName { schema, name: format!("{}_{number}", plan.stage_prefix) };
             let placement = match existing {
-                Some(existing) => plan.plan_existing_table(session, work, load, existing, stage, &metadata)?,
+                Some(existing) => {
+                    let existing = migration::with_additions(dialect, &plan.migration, load, existing);
+                    plan.plan_existing_table(session, work, load, &existing, stage, &metadata)?
+                }
                 None => {
                     let definitions = load.table.definition.as_deref().and_then(|id| parts.get(id));
                     let definitions = definitions.map_or(&[][..], Vec::as_slice);
                     let ddl = ddl_builder.table(&load.table, definitions, &dialect.qualify(&stage));
                     let columns = load.carried().map(|column| as_created(dialect, &load.table, column)).collect();
-                    TablePlacement { name, stage, columns, create: ddl.create, indexes: ddl.indexes, existing: None }
+                    let TableDdl { create, mut indexes, deferred_checks } = ddl;
+                    let mut deferred_checks = Vec::from_iter(deferred_checks);
+                    for clause in plan.retirement.clauses.get(&relation_key(&name.name)).into_iter().flatten() {
+                        let is_deferred = ddl_builder.defers_checks && clause.starts_with("CONSTRAINT");
+                        let statements = if is_deferred { &mut deferred_checks } else { &mut indexes };
+                        statements.push(format!("ALTER TABLE {} ADD {clause}", dialect.qualify(&stage)));
+                    }
+                    TablePlacement { name, stage, columns, create, indexes, deferred_checks, existing: None }
                 }
             };
             plan.placements.push(placement);
@@ -126,7 +157,7 @@ impl LoadPlan {
 
     /// Fails if an existing table has been replaced, or its triggers or foreign keys have changed, since the plan.
     pub fn confirm(&self, session: &mut dyn Session, work: &TargetWork) -> Result<()> {
-        if self.existing_tables().is_empty() {
+        if self.existing_tables().is_empty() && !self.migration.removes_anything() {
             return Ok(());
         }
         let attached = |plan: &Self| {
@@ -140,7 +171,8 @@ impl LoadPlan {
         let is_same_table = |(name, before): (&String, &HashSet<String>)| {
             current.fingerprints.get(name).is_some_and(|now| now.is_subset(before) || before.is_subset(now))
         };
-        if attached(&current) == attached(self) && self.fingerprints.iter().all(is_same_table) {
+        let is_blocked = self.migration.removes_anything() && current.diagnostics.iter().any(|diagnostic| diagnostic.blocks_run);
+        if !is_blocked && current.retirement == self.retirement && attached(&current) == attached(self) && self.fingerprints.iter().all(is_same_table) {
             Ok(())
         } else {
             Err(target_changed_during_run())
@@ -190,7 +222,7 @@ impl LoadPlan {
         };
         let columns: Vec<Column> = load.carried().map(column).collect();
         let create = create_stage(dialect, &dialect.qualify(&stage), &columns);
-        Ok(TablePlacement { name, stage, columns, create, indexes: Vec::new(), existing: Some(existing) })
+        Ok(TablePlacement { name, stage, columns, create, indexes: Vec::new(), deferred_checks: Vec::new(), existing: Some(existing) })
     }
 
     fn check_schemas(
@@ -263,7 +295,10 @@ impl LoadPlan {
                     is_same(source_key) && !source_key.enforced && placed.contains_key(&source_key.parent)
                 })
             });
+            let is_rebuilt = |table: &TableName| self.retirement.tables.contains(table);
             if existing_tables.contains_key(child)
+                || is_rebuilt(child)
+                || is_rebuilt(&key.parent)
                 || existing_tables.contains_key(&key.parent) && work.options.mode != Mode::Append
             {
                 let child = child.clone();

@@ -1,8 +1,10 @@
 //! Commits a run: renames the new tables into place, then loads the existing tables in a single transaction.
 
+use veilflow_connectors::schema::flat::{foreign_key_label, relation_key};
+use veilflow_connectors::schema::{Part, RECORD_TABLE, RecordUpdate};
 use veilflow_connectors::work::duplicate_key_error;
 use veilflow_connectors::{
-    CommitOutcome, DefinitionKind, Diagnostic, Error, LoadCounts, Mode, Result, TableName, TargetWork, TransactionStep,
+    CommitOutcome, Definition, DefinitionKind, Diagnostic, Error, LoadCounts, Mode, Result, TableName, TargetWork, TransactionStep,
     Type, failpoint,
 };
 
@@ -10,7 +12,7 @@ use crate::catalog::INTERNAL_TABLE_PREFIX;
 use crate::ddl::{foreign_key, is_identity};
 use crate::journal::{self, Entry, Toggle};
 use crate::load_plan::{LoadPlan, PlannedForeignKey, TablePlacement};
-use crate::{ForeignKeyHandling, Session, UpdateSyntax, duplicate_keys_sql, transfer};
+use crate::{CurrentDatabase, DatabaseMetadata, Dialect, ForeignKeyHandling, Session, UpdateSyntax, duplicate_keys_sql, transfer};
 
 pub struct Publisher<'a> {
     pub session: &'a mut dyn Session,
@@ -118,31 +120,29 @@ impl Publisher<'_> {
         let plan = self.plan;
         let mut warnings = Vec::new();
         plan.confirm(self.session, self.work)?;
-        self.rename_new_tables(rows)?;
+        for part in plan.migration.additions.values().flatten() {
+            let outcome = part.statements.iter().try_for_each(|sql| self.session.execute(sql));
+            outcome.map_err(|error| error.within(format_args!("cannot add the {}", part.label)))?;
+        }
+        self.create_bookkeeping_tables()?;
         let existing_tables = plan.existing_tables();
-        let (after_load, before_load): (Vec<_>, Vec<_>) = plan
-            .references
-            .iter()
-            .partition(|reference| !reference.is_new || existing_tables.contains(&reference.key.parent));
-        let drops = before_load.iter().map(|reference| Entry::with_undo(self.add_and_drop(reference)[1].clone()));
-        let drops: Vec<Entry> =
-            drops.filter(|_| !matches!(dialect.write_dialect.keys, ForeignKeyHandling::OffForSession(_))).collect();
-        journal::write(self.session, &drops)?;
-        for reference in before_load {
-            let skips_check = reference.may_have_orphans && dialect.accepts_orphans();
-            if skips_check || self.check_orphans(reference, &mut warnings)? {
-                self.add_key(reference, &mut warnings)?;
+        let swaps = plan.migration.removes_anything();
+        let (after_load, before_load): (Vec<_>, Vec<_>) = plan.references.iter().partition(|reference| {
+            existing_tables.contains(&reference.key.parent) || if swaps { existing_tables.contains(&reference.child) } else { !reference.is_new }
+        });
+        if swaps {
+            for reference in before_load.into_iter().filter(|reference| !reference.may_have_orphans) {
+                self.check_orphans(reference, true, &mut warnings)?;
             }
+            failpoint("swapping")?;
+            self.swap(rows, existing_tables.is_empty() && self.work.options.after.is_empty(), &mut warnings)?;
+        } else {
+            self.rename_new_tables(rows)?;
+            self.link_new_tables(&before_load, &mut warnings)?;
+            self.create_objects(&mut warnings)?;
         }
-        self.create_objects(&mut warnings)?;
+        let record_update = self.record_update()?;
         self.disable_triggers_and_keys()?;
-        if self.work.stamp.key_fingerprint.is_some() && !plan.has_ledger {
-            let columns =
-                format!("table_name {}, key_fingerprint {}", dialect.types.varchar(600), dialect.types.varchar(64));
-            let ledger = dialect.quote(INTERNAL_TABLE_PREFIX);
-            journal::write(self.session, &[Entry::with_undo(format!("DROP TABLE {ledger}"))])?;
-            self.session.execute(&dialect.create_hidden_table(&ledger, &columns))?;
-        }
         if plan.has_ledger && self.work.options.mode == Mode::Replace {
             // If the commit fails, these tables may have rows of either key, so no key may add to them.
             for table in &plan.without_transactions {
@@ -160,10 +160,10 @@ impl Publisher<'_> {
             let tallies = publisher.load_existing_tables(rows)?;
             for reference in after_load {
                 keys_to_add.extend(
-                    (publisher.check_orphans(reference, &mut warnings)? && reference.is_new).then_some(reference),
+                    (publisher.check_orphans(reference, false, &mut warnings)? && reference.is_new && !swaps).then_some(reference),
                 );
             }
-            publisher.finish().map(|()| tallies)
+            publisher.finish(&record_update).map(|()| tallies)
         })?;
         self.session.transact(TransactionStep::Commit).map_err(Error::at_commit)?;
         // The rows are committed, so later failures can only be reported as warnings.
@@ -183,24 +183,78 @@ impl Publisher<'_> {
         Ok(CommitOutcome { load_counts: tallies, warnings })
     }
 
+    fn create_bookkeeping_tables(&mut self) -> Result<()> {
+        let dialect = self.session.dialect();
+        let varchar = |length| dialect.types.varchar(length);
+        let needs_ledger = self.work.stamp.key_fingerprint.is_some() && !self.plan.has_ledger;
+        let needs_record = !self.plan.has_record && self.plan.migration.alters_target(&self.plan.migration.keys_to_make());
+        let tables = [
+            (needs_ledger, INTERNAL_TABLE_PREFIX, format!("table_name {}, key_fingerprint {}", varchar(600), varchar(64))),
+            (needs_record, RECORD_TABLE, format!("object_key {}{}, entry {}", varchar(600), dialect.types.exact_collation, dialect.types.text)),
+        ];
+        for (_, name, columns) in tables.into_iter().filter(|(is_needed, ..)| *is_needed) {
+            let name = dialect.quote(name);
+            journal::write(self.session, &[Entry::with_undo(format!("DROP TABLE {name}"))])?;
+            self.session.execute(&dialect.create_hidden_table(&name, &columns))?;
+        }
+        Ok(())
+    }
+
+    fn record_update(&mut self) -> Result<RecordUpdate> {
+        let migration = &self.plan.migration;
+        let created = migration.keys_to_make();
+        let mut after = Vec::new();
+        if migration.alters_target(&created) {
+            let current_database = CurrentDatabase::of(self.session)?;
+            let catalog = DatabaseMetadata::read(self.session, &current_database)?.catalog;
+            after = crate::migration::outlines(self.session, &catalog)?.0;
+        }
+        // Some foreign keys are added only after the commit.
+        for reference in self.plan.references.iter().filter(|reference| reference.is_new) {
+            let label = foreign_key_label(&reference.key);
+            let child = after.iter_mut().find(|outline| outline.key == relation_key(&reference.child.name));
+            if let Some(child) = child.filter(|child| child.part(&label).is_none()) {
+                child.parts.push(Part { label, ..Part::default() });
+            }
+        }
+        Ok(migration.record_update(&created, Some(&after)))
+    }
+
+    /// Renaming back fails while the stage still exists, so the undo never harms another table with that name.
+    pub(crate) fn undo_of_new_table(&self, placement: &TablePlacement, rows: u64) -> Entry {
+        let dialect = self.session.dialect();
+        let columns = dialect.list(placement.columns.iter().map(|column| &column.name));
+        let from = format!("(SELECT {columns} FROM {}) t", dialect.qualify(&placement.name));
+        Entry {
+            table: Some(placement.name.clone()),
+            contents: Some((from, self.work.options.mode.count_outcome(rows, 0).inserted)),
+            ..Entry::with_undo((dialect.write_dialect.rename)(dialect, &placement.name, &placement.stage))
+        }
+    }
+
     fn rename_new_tables(&mut self, rows: &[u64]) -> Result<()> {
         let dialect = self.session.dialect();
-        let rename = |from, to| (dialect.write_dialect.rename)(dialect, from, to);
         let new = || self.plan.placements.iter().zip(rows).filter(|(placement, _)| placement.existing.is_none());
-        // Renaming back fails while the stage still exists, so the undo never harms another table with that name.
-        let undo_entries = new().map(|(placement, &rows)| {
-            let columns: Vec<_> = placement.columns.iter().map(|column| dialect.quote(&column.name)).collect();
-            let from = format!("(SELECT {} FROM {}) t", columns.join(", "), dialect.qualify(&placement.name));
-            Entry {
-                table: Some(placement.name.clone()),
-                contents: Some((from, self.work.options.mode.count_outcome(rows, 0).inserted)),
-                ..Entry::with_undo(rename(&placement.name, &placement.stage))
-            }
-        });
-        journal::write(self.session, &undo_entries.collect::<Vec<_>>())?;
+        let undo_entries: Vec<Entry> = new().map(|(placement, &rows)| self.undo_of_new_table(placement, rows)).collect();
+        journal::write(self.session, &undo_entries)?;
         new().try_for_each(|(TablePlacement { stage, name, .. }, _)| {
-            self.session.execute(&rename(stage, name)).map_err(|error| error.in_table(name))
+            self.session.execute(&(dialect.write_dialect.rename)(dialect, stage, name)).map_err(|error| error.in_table(name))
         })
+    }
+
+    fn link_new_tables(&mut self, references: &[&PlannedForeignKey], warnings: &mut Vec<Diagnostic>) -> Result<()> {
+        let dialect = self.session.dialect();
+        let drops = references.iter().map(|reference| Entry::with_undo(self.add_and_drop(reference)[1].clone()));
+        let drops: Vec<Entry> =
+            drops.filter(|_| !matches!(dialect.write_dialect.keys, ForeignKeyHandling::OffForSession(_))).collect();
+        journal::write(self.session, &drops)?;
+        for reference in references {
+            let skips_check = reference.may_have_orphans && dialect.accepts_orphans();
+            if skips_check || self.check_orphans(reference, false, warnings)? {
+                self.add_key(reference, warnings)?;
+            }
+        }
+        Ok(())
     }
 
     fn add_and_drop(&self, reference: &PlannedForeignKey) -> [String; 2] {
@@ -208,8 +262,8 @@ impl Publisher<'_> {
     }
 
     /// Checks a foreign key for orphans, and returns whether the target can have the key. Fails if the run would
-    /// violate it.
-    fn check_orphans(&mut self, reference: &PlannedForeignKey, warnings: &mut Vec<Diagnostic>) -> Result<bool> {
+    /// violate it. With `is_staged`, the new tables still have their hidden names.
+    fn check_orphans(&mut self, reference: &PlannedForeignKey, is_staged: bool, warnings: &mut Vec<Diagnostic>) -> Result<bool> {
         let dialect = self.session.dialect();
         let PlannedForeignKey { child, key, .. } = reference;
         let columns = key.columns.iter().map(|name| dialect.quote(name));
@@ -217,8 +271,8 @@ impl Publisher<'_> {
         let not_null: String = pairs.clone().map(|(column, _)| format!("c.{column} IS NOT NULL AND ")).collect();
         let on: Vec<_> = pairs.map(|(column, parent_column)| format!("p.{parent_column} = c.{column}")).collect();
         let on = on.join(" AND ");
-        let table = dialect.qualify(child);
-        let parent = dialect.qualify(&key.parent);
+        let stage = |name: &TableName| self.plan.placements.iter().find(|placement| is_staged && placement.name == *name);
+        let [table, parent] = [child, &key.parent].map(|name| dialect.qualify(stage(name).map_or(name, |placement| &placement.stage)));
         let from = format!("{table} c WHERE {not_null}NOT EXISTS (SELECT 1 FROM {parent} p WHERE {on})");
         let orphans = self.session.count(&from)?;
         let message =
@@ -249,14 +303,8 @@ impl Publisher<'_> {
         let objects = self.plan.objects.iter().filter(|object| !existing_ids.contains(&object.id));
         // Triggers get no undo entry: a trigger is dropped with its table, and another table may have one of the same
         // name.
-        let drops = objects.clone().filter_map(|object| {
-            let kind = match object.kind {
-                DefinitionKind::Trigger => return None,
-                DefinitionKind::View => "view",
-                _ => object.id.split(' ').next().unwrap_or_default(),
-            };
-            Some(Entry::with_undo(format!("DROP {kind} {}", dialect.quote(&object.name))))
-        });
+        let drops = objects.clone().filter(|object| object.kind != DefinitionKind::Trigger);
+        let drops = drops.map(|object| Entry::with_undo(drop_statement(dialect, object)));
         journal::write(self.session, &drops.collect::<Vec<_>>())?;
         for object in objects {
             let outcome = object.statements.iter().try_for_each(|sql| self.session.execute(sql));
@@ -299,22 +347,27 @@ impl Publisher<'_> {
         tallies.collect()
     }
 
-    /// Stores the mask records, and runs the flow's `after` statements.
-    fn finish(&mut self) -> Result<()> {
+    /// The statements that store the mask records and the record of the schema, and that mark the run as committed.
+    pub(crate) fn closing_statements(&self, record_update: &RecordUpdate) -> Vec<String> {
         let dialect = self.session.dialect();
         let record = self.work.stamp.mask_record();
-        let replaces_rows = matches!(self.work.options.mode, Mode::Create | Mode::Replace);
+        let ledger = dialect.quote(INTERNAL_TABLE_PREFIX);
+        let mut statements = record_update.statements(&dialect.quote(RECORD_TABLE), |text| dialect.literal(text));
         for placement in &self.plan.placements {
-            let ledger = dialect.quote(INTERNAL_TABLE_PREFIX);
             let name = dialect.literal(&placement.name.to_string());
-            if self.plan.has_ledger && (replaces_rows || record.is_some()) {
-                self.session.execute(&format!("DELETE FROM {ledger} WHERE table_name = {name}"))?;
+            if record.is_some() || self.plan.has_ledger && !self.work.options.mode.adds() {
+                statements.push(format!("DELETE FROM {ledger} WHERE table_name = {name}"));
             }
-            if let Some(record) = &record {
-                self.session.execute(&format!("INSERT INTO {ledger} VALUES ({name}, {})", dialect.literal(record)))?;
-            }
+            statements.extend(record.as_ref().map(|record| format!("INSERT INTO {ledger} VALUES ({name}, {})", dialect.literal(record))));
         }
-        journal::commit(self.session)?;
+        statements.push(journal::commit_statement(dialect));
+        statements
+    }
+
+    /// Stores the records, and runs the flow's `after` statements.
+    fn finish(&mut self, record_update: &RecordUpdate) -> Result<()> {
+        let dialect = self.session.dialect();
+        self.closing_statements(record_update).iter().try_for_each(|sql| self.session.execute(sql))?;
         if let ForeignKeyHandling::OffForSession(turn_on) = dialect.write_dialect.keys {
             self.session.execute(turn_on)?;
         }
@@ -326,7 +379,13 @@ impl Publisher<'_> {
     }
 }
 
-fn warn_on_failure(outcome: Result<()>, what: std::fmt::Arguments, warnings: &mut Vec<Diagnostic>) -> Result<()> {
+/// The statement that drops a view, a routine, a sequence or a trigger.
+pub fn drop_statement(dialect: &Dialect, object: &Definition) -> String {
+    let kind = if object.kind == DefinitionKind::View { "view" } else { object.id.split(' ').next().unwrap_or_default() };
+    format!("DROP {kind} {}", dialect.quote(&object.name))
+}
+
+pub fn warn_on_failure(outcome: Result<()>, what: std::fmt::Arguments, warnings: &mut Vec<Diagnostic>) -> Result<()> {
     match outcome {
         Err(error) if !error.is_transient => {
             warnings.push(Diagnostic::warning(format!("{what} is left out: {error}"), "create it in `target.after`"));

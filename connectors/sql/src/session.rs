@@ -9,7 +9,7 @@ use veilflow_connectors::{
 };
 
 use crate::catalog::Listing;
-use crate::{CurrentDatabase, Dialect, EncodedBatches, Toggle, types};
+use crate::{CurrentDatabase, Dialect, EncodedBatches, SchemaEditor, Toggle, types};
 
 /// For each table name, facts that stay true until the table is altered or replaced.
 pub type TableFingerprints = HashMap<String, HashSet<String>>;
@@ -44,6 +44,11 @@ pub trait Session: Send {
     /// Returns the native definitions, or `None` if they would add nothing to [`Self::list`].
     fn definitions(&mut self, _catalog: &Catalog) -> Result<Option<Definitions>> {
         Ok(None)
+    }
+
+    /// `None` if a target in this system does not follow the source's schema.
+    fn schema_editor(&mut self) -> Option<&mut dyn SchemaEditor> {
+        None
     }
 
     /// See [`veilflow_connectors::QueryRunner::describe`].

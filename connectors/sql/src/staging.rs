@@ -1,5 +1,6 @@
 //! Loads rows into hidden tables, each chunk in a transaction of its own.
 
+use veilflow_connectors::schema::RECORD_TABLE;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
@@ -58,7 +59,7 @@ fn clear(session: &mut dyn Session) -> Result<()> {
         names = internal_tables(session)?;
     }
     let mut stages = names.iter().filter(|name| {
-        ![INTERNAL_TABLE_PREFIX, LOCK_TABLE].contains(&name.as_str())
+        ![INTERNAL_TABLE_PREFIX, LOCK_TABLE, RECORD_TABLE].contains(&name.as_str())
             && !name.starts_with(veilflow_connectors::editor::CONTROL_TABLE_PREFIX)
     });
     stages.try_for_each(|stage| session.execute(&format!("DROP TABLE {}", session.dialect().quote(stage))))

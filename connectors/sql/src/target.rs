@@ -71,7 +71,8 @@ impl Target for DatabaseTarget {
         let target = self.clone();
         let work = work.clone();
         let plan = spawn_blocking(move || LoadPlan::of(&mut *target.session(&work)?, &target.current_database, &work));
-        Ok(TargetCheck { diagnostics: plan.await??.diagnostics, preconditions: Vec::new() })
+        let LoadPlan { diagnostics, migration, .. } = plan.await??;
+        Ok(TargetCheck { schema_changes: migration.changes, ..diagnostics.into() })
     }
 
     async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {

@@ -25,10 +25,7 @@ fn with_renamed_columns(sql: &str, table: &Table) -> String {
     splice(sql, tokens(&SQLITE, sql).into_iter().filter_map(edit))
 }
 
-/// Builds the statement for a table whose original statement cannot be reused. If the source is SQLite, `definition` is
-/// the table's definition there, and `parts` are the definitions that the table owns.
-pub fn create_table(table: &Table, definition: Option<&Definition>, parts: &[&Definition]) -> String {
-    let columns = table.columns.iter().map(|column| {
+pub fn column_clause(column: &Column, table: &Table) -> String {
         let native = column.native_in(SYSTEM);
         let mut sql = format!("{} {}", quote(&column.name), column_type(column));
         if let Some(collation) =
@@ -49,7 +46,12 @@ pub fn create_table(table: &Table, definition: Option<&Definition>, parts: &[&De
             None => {}
         }
         sql + if column.nullable { "" } else { " NOT NULL" }
-    });
+}
+
+/// Builds the statement for a table whose original statement cannot be reused. If the source is SQLite, `definition` is
+/// the table's definition there, and `parts` are the definitions that the table owns.
+pub fn create_table(table: &Table, definition: Option<&Definition>, parts: &[&Definition]) -> String {
+    let columns = table.columns.iter().map(|column| column_clause(column, table));
     // An SQLite source's unique indexes are created from their original statements, after the rows are loaded.
     let mut with_inline_keys = table.clone();
     with_inline_keys.unique_keys.retain(|key| definition.is_none() || key.name.is_none());

@@ -1,5 +1,6 @@
 //! Runs the final steps of a load, after the last row and before the commit.
 
+use veilflow_connectors::schema::flat::relation_key;
 use std::collections::HashMap;
 
 use rusqlite::Connection;
@@ -93,8 +94,10 @@ pub fn rebuild_search_indexes(connection: &Connection, plan: &SqliteLoadPlan) ->
     let list = "SELECT name, sql FROM sqlite_schema WHERE sql LIKE 'CREATE VIRTUAL TABLE%USING fts%'";
     let indexes: Vec<(String, String)> = query_rows(connection, list, [], |row| row.try_into())?;
     for (name, sql) in indexes {
-        let is_loaded =
-            |name: String| plan.existing.iter().flatten().any(|table| table.name.name.eq_ignore_ascii_case(&name));
+        let is_loaded = |name: String| {
+            plan.migration.rebuilt.contains(&relation_key(&name))
+                || plan.existing.iter().flatten().any(|table| table.name.name.eq_ignore_ascii_case(&name))
+        };
         if syntax::option(&sql, "content").is_some_and(is_loaded) {
             connection.execute(&format!("INSERT INTO {0} ({0}) VALUES ('rebuild')", quote(&name)), [])?;
         }

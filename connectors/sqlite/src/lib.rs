@@ -8,6 +8,7 @@ mod editor;
 mod encode;
 mod finish;
 mod insert;
+mod migration;
 mod script;
 mod source;
 mod staging;

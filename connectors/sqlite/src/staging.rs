@@ -20,7 +20,7 @@ use crate::encode::EncodedColumn;
 use crate::finish::{self, Orphans};
 use crate::insert::Inserter;
 use crate::target::SqliteLoadPlan;
-use crate::{BUSY_TIMEOUT, driver_error, open};
+use crate::{BUSY_TIMEOUT, driver_error, migration, open};
 
 /// The hidden file in which a new database is built.
 struct StagingFile {
@@ -89,7 +89,7 @@ impl Writer {
         let inserters: Vec<Inserter> = loads
             .map(|(index, (load, existing))| Inserter::new(index, load, existing.as_ref(), work.options.mode))
             .collect();
-        for sql in &plan.script.before_rows {
+        for sql in migration::before_rows(&plan.migration).iter().chain(&plan.script.before_rows) {
             connection.execute(sql, []).map_err(driver_error)?;
         }
         for inserter in &inserters {
@@ -131,6 +131,7 @@ impl Writer {
         let mode = self.work.options.mode;
         let tallies = rows.into_iter().zip(matched).map(|(rows, matched)| mode.count_outcome(rows, matched)).collect();
         self.finish_tables().map_err(driver_error)?;
+        migration::finish(&self.connection, &self.plan.migration)?;
         for (sql, number) in self.work.options.after.iter().zip(1..) {
             let run = || self.connection.prepare(sql)?.query_map([], |_| Ok(()))?.collect::<rusqlite::Result<()>>();
             run().map_err(|error| after_statement_error(number, error))?;

@@ -1,5 +1,7 @@
 //! Inspects a target database, plans the load, and reports any conflicts.
 
+use veilflow_connectors::schema::Migration;
+use veilflow_connectors::schema::flat::relation_key;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,7 +20,7 @@ use veilflow_connectors::{
 use crate::ddl::column_type;
 use crate::script::DdlScript;
 use crate::staging::SqliteStaging;
-use crate::{SYSTEM, catalog, driver_error, open, query_rows, types};
+use crate::{SYSTEM, catalog, driver_error, migration, open, query_rows, types};
 
 pub struct SqliteTarget {
     path: PathBuf,
@@ -69,7 +71,8 @@ impl Target for SqliteTarget {
                 .map_err(|error| error.within(path.display())),
             false => SqliteLoadPlan::of(&Connection::open_in_memory().map_err(driver_error)?, &work),
         });
-        plan.await?.map(|SqliteLoadPlan { diagnostics, preconditions, .. }| TargetCheck { diagnostics, preconditions })
+        let SqliteLoadPlan { diagnostics, preconditions, migration, .. } = plan.await??;
+        Ok(TargetCheck { diagnostics, preconditions, schema_changes: migration.changes })
     }
 
     async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
@@ -82,6 +85,7 @@ impl Target for SqliteTarget {
 pub struct SqliteLoadPlan {
     pub diagnostics: Vec<Diagnostic>,
     preconditions: Vec<Precondition>,
+    pub migration: Migration,
     pub script: DdlScript,
     /// For each load, the existing table in the target, if there is one.
     pub existing: Vec<Option<Table>>,
@@ -92,8 +96,12 @@ pub struct SqliteLoadPlan {
 impl SqliteLoadPlan {
     pub fn of(connection: &Connection, work: &TargetWork) -> Result<Self> {
         let taken = query_rows(connection, "SELECT lower(name) FROM sqlite_schema", [], |row| row.get(0));
-        let taken: HashSet<String> = taken.map_err(driver_error)?.into_iter().collect();
-        let tables = catalog::read(connection).map_err(driver_error)?.tables;
+        let mut taken: HashSet<String> = taken.map_err(driver_error)?.into_iter().collect();
+        let catalog = catalog::read(connection).map_err(driver_error)?;
+        let mut migration = migration::plan(connection, &catalog, work)?;
+        migration::freed_names(&migration).iter().for_each(|name| _ = taken.remove(name));
+        let is_removed = |name: &TableName| migration.removes(&relation_key(&name.name));
+        let tables: Vec<Table> = catalog.tables.into_iter().filter(|table| !is_removed(&table.name)).collect();
         let by_name: HashMap<String, &Table> =
             tables.iter().map(|table| (table.name.name.to_ascii_lowercase(), table)).collect();
         let mut diagnostics = Vec::new();
@@ -105,8 +113,13 @@ impl SqliteLoadPlan {
                 let message = format!("{other} and {} would have the same name in SQLite", load.table.name);
                 Diagnostic::error(message, "rename one of them in `target.map`")
             }));
-            let target_table =
+            let mut target_table =
                 by_name.get(&name).filter(|table| !table.is_view).map(|table| table.with_column_case_of(&load.table));
+            let added = migration.additions.get(&relation_key(&name)).into_iter().flatten();
+            let added = added.filter_map(|part| load.table.column(part.column_name()?)).cloned();
+            if let Some(table) = &mut target_table {
+                table.columns.extend(added);
+            }
             match &target_table {
                 Some(table) => {
                     diagnostics.extend(conflicts(connection, work, load, table, taken.contains("_veilflow"))?)
@@ -121,7 +134,7 @@ impl SqliteLoadPlan {
         }
         let loaded: HashSet<&TableName> = existing.iter().flatten().map(|table| &table.name).collect();
         let is_checked = |table: &&Table| {
-            table.foreign_keys.iter().any(|key| loaded.contains(&key.parent) || loaded.contains(&table.name))
+            table.foreign_keys.iter().any(|key| loaded.contains(&key.parent) || is_removed(&key.parent) || loaded.contains(&table.name))
         };
         let tables_to_check = tables.iter().filter(is_checked).cloned().collect();
         let script = DdlScript::new(work, taken)?;
@@ -131,7 +144,8 @@ impl SqliteLoadPlan {
             .filter_map(|(index, (load, table))| Some(preconditions(index, load, table.as_ref()?)))
             .flatten()
             .collect();
-        Ok(Self { diagnostics, preconditions, script, existing, tables_to_check })
+        diagnostics.append(&mut migration.diagnostics);
+        Ok(Self { diagnostics, preconditions, migration, script, existing, tables_to_check })
     }
 }
 

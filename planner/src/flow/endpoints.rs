@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use veilflow_connectors::{Connector, Endpoint, Environment, LoadOptions, Mode, Side, TableName};
+use veilflow_connectors::{Connector, Endpoint, Environment, FollowSchema, LoadOptions, Mode, Side, TableName};
 
 use crate::document::{Fields, Node, Value};
 use crate::finding::Placed;
@@ -109,11 +109,12 @@ impl SourceSpec {
 
 impl TargetSpec {
     pub fn read(node: &Node, environment: &Environment, findings: &mut Findings) -> Option<Self> {
-        const KEYS: [&str; 11] = [
+        const KEYS: [&str; 12] = [
             "url",
             "mode",
             "schema",
             "create_schema",
+            "follow_schema",
             "map",
             "column_map",
             "exclude",
@@ -131,6 +132,11 @@ impl TargetSpec {
             mode: Mode::ALL.into_iter().find(|known_mode| Some(known_mode.name()) == mode).unwrap_or_default(),
             schema: fields.text("schema", findings).map(|schema| schema.value),
             create_schema: fields.choice("create_schema", &["true", "false"], findings) == Some("true"),
+            follow_schema: match fields.choice("follow_schema", &["true", "false"], findings) {
+                Some("true") => FollowSchema::All,
+                Some(_) => FollowSchema::Never,
+                None => FollowSchema::Recorded,
+            },
             lock_timeout: duration(&fields, "lock_timeout", findings),
             after: texts("after", findings).into_iter().filter_map(|text| after_statement(text, findings)).collect(),
             compression: None,

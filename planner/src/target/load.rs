@@ -102,6 +102,7 @@ impl LoadBuilder<'_> {
         Load {
             is_reshaped: outline(&table) != outline(source),
             partition_by: Vec::new(),
+            source_id: source.source_id(),
             table,
             columns: carried.iter().map(|&carried| Carried { column: position(carried.column), ..carried }).collect(),
         }

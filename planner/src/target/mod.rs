@@ -14,7 +14,7 @@ use std::sync::Arc;
 use exclusions::Exclusions;
 use load::{LoadBuilder, Parent};
 use veilflow_connectors::{
-    DefinitionKind, Definitions, Load, LoadOptions, Precondition, TableName, Target, TargetCapabilities, TargetWork,
+    DefinitionKind, Definitions, FollowSchema, Load, LoadOptions, Precondition, SchemaChange, TableName, Target, TargetCapabilities, TargetWork,
 };
 
 use crate::flow::TargetSpec;
@@ -31,6 +31,7 @@ pub struct TargetPlan {
     /// One entry for each table of the plan, which is `None` if this target does not receive the table.
     pub routes: Vec<Option<Route>>,
     pub preconditions: Arc<[Precondition]>,
+    pub schema_changes: Vec<SchemaChange>,
 }
 
 #[derive(Clone)]
@@ -140,10 +141,13 @@ impl TargetPlanner<'_> {
         if capabilities.is_database {
             portable::translate(&mut definitions, &mut loads, capabilities, findings);
         }
-        let work =
-            TargetWork { loads, definitions, options: options(spec, capabilities, findings), ..self.work.clone() };
+        let mut options = options(spec, capabilities, findings);
+        if self.replica.is_some() {
+            options.follow_schema = FollowSchema::Unmanaged;
+        }
+        let work = TargetWork { loads, definitions, options, ..self.work.clone() };
         let label = target.resolved_location().unwrap_or_else(|| spec.endpoint.value.to_string());
-        TargetPlan { target, label, work: Arc::new(work), routes, preconditions: Arc::new([]) }
+        TargetPlan { target, label, work: Arc::new(work), routes, preconditions: Arc::new([]), schema_changes: Vec::new() }
     }
 
     /// Adjusts the flow's treatments for one target, which may exclude or recompute more columns.

@@ -1,0 +1,403 @@
+//! Decides how a run changes the schema of a target that already has objects.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fmt;
+
+use serde::Serialize;
+
+use super::outline::{Differences, digest};
+use super::record::Entry;
+use super::{Outline, Part, Record, RecordUpdate};
+use crate::{DefinitionKind, Dependency, Diagnostic, Mode, TargetWork};
+
+/// Which of a target's objects follow the source's schema.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum FollowSchema {
+    /// Those that Veilflow is recorded to have made.
+    #[default]
+    Recorded,
+    /// Also any other object that has the name of one of the source's.
+    All,
+    Never,
+    /// The caller keeps the schema up to date, so nothing is compared or recorded.
+    Unmanaged,
+}
+
+/// A change to one object in a target.
+#[derive(Clone, Debug, Serialize)]
+pub struct SchemaChange {
+    /// `add`, `drop`, `rebuild` or `alter`.
+    pub action: &'static str,
+    pub object: String,
+    pub reasons: Vec<String>,
+}
+
+impl fmt::Display for SchemaChange {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let colon = if self.reasons.is_empty() { "" } else { ": " };
+        write!(f, "{} {}{colon}{}", self.action, self.object, self.reasons.join(", "))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Migration {
+    /// The keys of the objects that are replaced by new ones.
+    pub rebuilt: BTreeSet<String>,
+    pub dropped: BTreeSet<String>,
+    /// The parts to add to existing objects, by key.
+    pub additions: BTreeMap<String, Vec<Part>>,
+    pub changes: Vec<SchemaChange>,
+    pub diagnostics: Vec<Diagnostic>,
+    wanted: BTreeMap<String, Outline>,
+    /// The objects that the target had when the run was planned.
+    actual: BTreeMap<String, Outline>,
+    record: Record,
+    follows: FollowSchema,
+    mode: Mode,
+    origin: String,
+}
+
+const SOURCE_CHANGES: [&str; 3] = ["is new", "is gone", "has changed"];
+
+impl Migration {
+    /// `wanted` has what a first run would make, and `actual` what the target has.
+    pub fn plan(work: &TargetWork, wanted: Vec<Outline>, actual: Vec<Outline>, record: Record) -> Self {
+        let by_key = |outlines: Vec<Outline>| outlines.into_iter().map(|outline| (outline.key.clone(), outline)).collect();
+        let mut migration = Self {
+            wanted: by_key(wanted),
+            actual: by_key(actual),
+            record,
+            follows: work.options.follow_schema,
+            mode: work.options.mode,
+            origin: digest(&serde_json::json!([work.source_lineage, work.options.schema]).to_string()),
+            ..Self::default()
+        };
+        if migration.follows != FollowSchema::Unmanaged {
+            migration.compare_objects();
+            migration.drop_vanished_objects(work);
+            migration.rebuild_dependents();
+            migration.list_new_objects();
+            let conflicts = migration.conflicts(migration.actual.values());
+            migration.diagnostics.extend(conflicts);
+        }
+        migration
+    }
+
+    /// The migration of a target that does not follow the source's schema, and keeps no record.
+    pub fn none() -> Self {
+        Self { follows: FollowSchema::Unmanaged, ..Self::default() }
+    }
+
+    /// Whether the record needs a look at the target once these objects have been created.
+    pub fn alters_target(&self, created: &HashSet<String>) -> bool {
+        self.follows != FollowSchema::Unmanaged && !(created.is_empty() && self.additions.is_empty())
+    }
+
+    /// Whether the target's object with this key is dropped, for good or to be rebuilt.
+    pub fn removes(&self, key: &str) -> bool {
+        self.rebuilt.contains(key) || self.dropped.contains(key)
+    }
+
+    pub fn removes_anything(&self) -> bool {
+        !(self.rebuilt.is_empty() && self.dropped.is_empty())
+    }
+
+    /// The target's objects that are removed.
+    pub fn removed(&self) -> impl Iterator<Item = &Outline> {
+        self.actual.values().filter(|outline| self.removes(&outline.key))
+    }
+
+    /// The keys of the objects that the run makes, if it makes all that the target lacks.
+    pub fn keys_to_make(&self) -> HashSet<String> {
+        self.wanted.keys().filter(|key| self.rebuilt.contains(*key) || !self.actual.contains_key(*key)).cloned().collect()
+    }
+
+    /// The key of the dropped table that a new table with the same columns succeeds, as it does after a rename.
+    pub fn predecessor(&self, key: &str) -> Option<&String> {
+        let columns = |parts: &[Part]| -> Vec<String> { parts.iter().filter_map(Part::column_name).map(String::from).collect() };
+        let new = columns(&self.wanted.get(key).filter(|new| new.kind == DefinitionKind::Table && !self.actual.contains_key(key))?.parts);
+        let mut matches = self.dropped.iter().filter(|old| columns(&self.record.0[*old].wanted) == new);
+        matches.next().filter(|_| matches.next().is_none())
+    }
+
+    /// The parts that others have added to one of the target's objects.
+    fn foreign_parts<'a>(&self, actual: &'a Outline) -> impl Iterator<Item = &'a Part> {
+        let entry = self.record.0.get(&actual.key);
+        // An object that is adopted has no record, and all its parts are adopted with it.
+        let made: Option<HashSet<String>> = entry.and_then(|entry| entry.made.as_ref()).map(|made| made.iter().map(|part| part.label.clone()).collect());
+        actual.parts.iter().filter(move |part| made.as_ref().is_some_and(|made| !made.contains(&part.label)))
+    }
+
+    /// Like [`Self::foreign_parts`], without those that the source now has too.
+    fn extra_parts<'a>(&self, actual: &'a Outline) -> impl Iterator<Item = &'a Part> {
+        let wanted = self.wanted.get(&actual.key);
+        self.foreign_parts(actual).filter(move |part| wanted.and_then(|wanted| wanted.part(&part.label)).is_none())
+    }
+
+    /// The parts that others have added to a rebuilt object, and that the connector must add to the new one.
+    pub fn parts_to_restore<'a>(&self, actual: &'a Outline) -> Vec<&'a Part> {
+        let can_survive = |part: &&Part| self.rebuilt.contains(&actual.key) && self.obstacle_to_restoring(part).is_none();
+        self.extra_parts(actual).filter(can_survive).collect()
+    }
+
+    fn obstacle_to_restoring(&self, part: &Part) -> Option<String> {
+        let is_lost = part.statements.is_empty().then(|| "it would be lost when its table is rebuilt".into());
+        is_lost.or_else(|| self.unmet_need(part))
+    }
+
+    fn unmet_need(&self, part: &Part) -> Option<String> {
+        part.needs.iter().find_map(|Dependency { on, column, .. }| {
+            let needed = self.actual.get(on).filter(|_| self.removes(on))?;
+            let Some(wanted) = self.wanted.get(on) else {
+                return Some(format!("it needs the {needed}, which the source no longer has"));
+            };
+            let missing = column.as_ref().filter(|name| needed.kind == DefinitionKind::Table && !wanted.has_column(name))?;
+            Some(format!("it needs {}.{missing}, which the source no longer has", needed.name))
+        })
+    }
+
+    /// Reports what others have made in the target, and that would not survive the migration.
+    pub fn conflicts<'a>(&self, actual: impl Iterator<Item = &'a Outline>) -> Vec<Diagnostic> {
+        let mut diagnostics = Vec::new();
+        for outline in actual.filter(|_| self.removes_anything()) {
+            let mut refuse = |part: &Part, obstacle: String, help: &str| {
+                let message = format!("the target's {} is not from this flow, and {obstacle}", outline.describe(part));
+                diagnostics.push(Diagnostic::error(message, help));
+            };
+            if !self.removes(&outline.key) {
+                for (part, obstacle) in outline.parts.iter().filter_map(|part| Some((part, self.unmet_need(part)?))) {
+                    refuse(part, obstacle, "change it or drop it, or keep the target's schema with `follow_schema: false`");
+                }
+            } else if self.follows != FollowSchema::All {
+                for part in self.extra_parts(outline) {
+                    let is_dropped = self.dropped.contains(&outline.key).then(|| format!("the source no longer has the {outline}"));
+                    if let Some(obstacle) = is_dropped.or_else(|| self.obstacle_to_restoring(part)) {
+                        refuse(part, obstacle, "drop it, or set `follow_schema: true` to have it dropped, or `false` to keep the target's schema");
+                    }
+                }
+            }
+        }
+        diagnostics
+    }
+
+    fn is_followed(&self, key: &str) -> bool {
+        match self.follows {
+            FollowSchema::Recorded => self.record.0.contains_key(key),
+            FollowSchema::All => self.record.0.contains_key(key) || self.wanted.contains_key(key),
+            FollowSchema::Never | FollowSchema::Unmanaged => false,
+        }
+    }
+
+    fn compare_objects(&mut self) {
+        let wanted_objects = self.wanted.clone();
+        for wanted in wanted_objects.values() {
+            let Some(actual) = self.actual.get(&wanted.key) else { continue };
+            let entry = self.record.0.get(&wanted.key);
+            let mut differences = match entry {
+                Some(entry) => Differences::of_digests(&entry.wanted, &wanted.parts),
+                None => self.compare_unrecorded(wanted, actual),
+            };
+            let drift = entry.map(|entry| self.drift(entry, actual)).unwrap_or_default();
+            let extra_columns: Vec<String> = self.extra_parts(actual).filter(|part| part.column_name().is_some()).map(|part| format!("{} is only in the target", part.label)).collect();
+            let is_followed = self.is_followed(&wanted.key);
+            let is_addable = |label: &String| {
+                let is_extended = |part: &Part| part.kind == DefinitionKind::Type || part.label == Part::DEFINITION;
+                wanted.part(label).is_some_and(|part| !part.statements.is_empty() && (actual.part(label).is_none() || is_extended(part)))
+            };
+            let stays_in_place = wanted.is_fixed || !differences.is_empty() && differences.labels().all(is_addable) && self.is_held_by_others(&wanted.key);
+            if is_followed && self.mode == Mode::Replace && !stays_in_place {
+                let mut reasons = [differences.phrases(SOURCE_CHANGES), drift].concat();
+                reasons.extend(entry.is_none().then(|| "it is adopted".into()));
+                if self.follows == FollowSchema::All {
+                    reasons.extend(extra_columns.iter().cloned());
+                }
+                if reasons.is_empty() {
+                    self.list_unfollowed(wanted, extra_columns);
+                } else {
+                    self.rebuild(wanted, reasons);
+                }
+                continue;
+            }
+            if is_followed && self.mode != Mode::Create {
+                let added = differences.added.extract_if(.., |label| is_addable(label)).collect();
+                let changed = differences.changed.extract_if(.., |label| is_addable(label)).collect();
+                let applied = Differences { added, changed, dropped: Vec::new() };
+                if !applied.is_empty() {
+                    differences.changed.retain(|label| !wanted.part(label).is_some_and(Part::covers_columns));
+                    let parts = wanted.parts.iter().filter(|part| applied.labels().any(|label| *label == part.label));
+                    self.additions.insert(wanted.key.clone(), parts.cloned().collect());
+                    self.changes.push(SchemaChange { action: "alter", object: wanted.to_string(), reasons: applied.phrases(SOURCE_CHANGES) });
+                }
+            }
+            let phrases = differences.phrases(["is only in the source", "is only in the target", "differs"]);
+            self.list_unfollowed(wanted, [phrases, drift].concat());
+        }
+    }
+
+    /// Compares the two definitions directly. Between systems, only the names of the columns can be compared.
+    fn compare_unrecorded(&self, wanted: &Outline, actual: &Outline) -> Differences {
+        let is_same = |one: &Part, other: &Part| one.likeness.as_ref().zip(other.likeness.as_ref()).is_none_or(|(one, other)| one == other);
+        let mut differences = Differences::between(&actual.parts, &wanted.parts, is_same);
+        let is_same_system = wanted.parts.iter().any(|part| part.column_name().is_some() && part.likeness.is_some());
+        let is_telling = |part: &Part| part.kind != DefinitionKind::Setting && (is_same_system || part.column_name().is_some());
+        differences.added.retain(|label| wanted.part(label).is_some_and(is_telling));
+        // Indexes that only the target has change no result, and the adding modes expect a target with more in it.
+        differences.dropped.retain(|label| {
+            actual.part(label).is_some_and(|part| is_telling(part) && part.kind != DefinitionKind::Index && !self.mode.adds())
+        });
+        differences.changed.retain(|label| wanted.part(label).is_some_and(|part| part.kind != DefinitionKind::Setting));
+        differences
+    }
+
+    /// Describes what others have done to the parts that Veilflow made.
+    fn drift(&self, entry: &Entry, actual: &Outline) -> Vec<String> {
+        let Some(made) = &entry.made else { return Vec::new() };
+        // A part has no digest if it was made after the record was written.
+        let is_same = |made: &Part, now: &Part| made.digest.is_empty() || made.digest == now.digest;
+        let differences = Differences { added: Vec::new(), ..Differences::between(made, &actual.parts, is_same) };
+        differences.phrases(["", "was dropped in the target", "was changed in the target"])
+    }
+
+    /// Whether a table that is not followed has a column of this type, or inherits from this table.
+    fn is_held_by_others(&self, key: &str) -> bool {
+        let mut tables = self.actual.values().filter(|outline| outline.kind == DefinitionKind::Table);
+        tables.any(|table| {
+            let mut needs = table.part(Part::DEFINITION).into_iter().flat_map(|part| &part.needs);
+            needs.any(|need| need.on == key) && !(self.is_followed(&table.key) && self.wanted.contains_key(&table.key))
+        })
+    }
+
+    fn list_unfollowed(&mut self, wanted: &Outline, differences: Vec<String>) {
+        if differences.is_empty() {
+            return;
+        }
+        let help = match self.follows {
+            _ if wanted.is_fixed => "change it in the target, or drop it there",
+            FollowSchema::Never => "`follow_schema: false` keeps it as it is",
+            _ if self.mode != Mode::Replace => "only mode `replace` follows such a difference",
+            _ => "set `follow_schema: true` on the target, to make it like the source's",
+        };
+        let message = format!("the target's {wanted} stays as it is: {}", differences.join(", "));
+        self.diagnostics.push(Diagnostic::warning(message, help));
+    }
+
+    fn rebuild(&mut self, wanted: &Outline, reasons: Vec<String>) {
+        self.rebuilt.insert(wanted.key.clone());
+        self.changes.push(SchemaChange { action: "rebuild", object: wanted.to_string(), reasons });
+    }
+
+    /// The origins that stand for this run's source. A source that has moved, for example to another server, is known
+    /// by having most of the tables that came from the earlier one.
+    fn origins(&self) -> HashSet<&String> {
+        let mut balances: HashMap<&String, i64> = HashMap::new();
+        for (key, entry) in &self.record.0 {
+            if let Some((origin, actual)) = entry.origin.as_ref().zip(self.actual.get(key))
+                && actual.kind == DefinitionKind::Table
+            {
+                *balances.entry(origin).or_default() += if self.wanted.contains_key(key) { 1 } else { -1 };
+            }
+        }
+        balances.into_iter().filter(|(_, balance)| *balance > 0).map(|(origin, _)| origin).chain([&self.origin]).collect()
+    }
+
+    /// An object that the source still has stays, even if this flow leaves it out, because another flow may copy it.
+    fn drop_vanished_objects(&mut self, work: &TargetWork) {
+        let origins = self.origins();
+        let has_vanished = |(key, entry): &(&String, &Entry)| {
+            entry.origin.as_ref().is_some_and(|origin| origins.contains(origin))
+                && !self.wanted.contains_key(*key)
+                && !work.source_ids.contains(&entry.source_id)
+        };
+        let vanished = self.record.0.iter().filter(has_vanished).filter_map(|(key, _)| self.actual.get(key));
+        let vanished: Vec<Outline> = vanished.filter(|_| self.mode == Mode::Replace).cloned().collect();
+        for outline in vanished {
+            if self.is_followed(&outline.key) {
+                self.changes.push(SchemaChange { action: "drop", object: outline.to_string(), reasons: Vec::new() });
+                self.dropped.insert(outline.key);
+            } else {
+                self.list_unfollowed(&outline, vec!["the source no longer has it".into()]);
+            }
+        }
+    }
+
+    /// A foreign key can be dropped and added again by itself, so it forces no rebuild.
+    fn rebuild_dependents(&mut self) {
+        while self.removes_anything() {
+            let removed_need = |wanted: &Outline| {
+                let actual = self.actual.get(&wanted.key)?;
+                let parts = wanted.parts.iter().chain(actual.parts.iter().filter(|part| wanted.part(&part.label).is_some()));
+                let mut needs = parts.filter(|part| part.kind != DefinitionKind::ForeignKey).flat_map(|part| &part.needs);
+                needs.find_map(|need| self.actual.get(&need.on).filter(|_| self.removes(&need.on)))
+            };
+            let candidates = self.wanted.values().filter(|wanted| !wanted.is_fixed && !self.removes(&wanted.key) && self.is_followed(&wanted.key));
+            let dependents: Vec<(Outline, String)> = candidates.filter_map(|wanted| Some((removed_need(wanted)?, wanted))).map(|(needed, wanted)| (wanted.clone(), format!("it depends on the {needed}"))).collect();
+            if dependents.is_empty() {
+                return;
+            }
+            for (wanted, reason) in dependents {
+                self.additions.remove(&wanted.key);
+                self.rebuild(&wanted, vec![reason]);
+            }
+        }
+    }
+
+    /// Rebuilds the followed tables that have not changed too, for a system that can swap tables in one step but cannot
+    /// change a schema and rows in one transaction.
+    pub fn rebuild_all_tables(&mut self) {
+        let tables = self.wanted.values().filter(|wanted| wanted.kind == DefinitionKind::Table && self.is_followed(&wanted.key));
+        let can_rebuild = |actual: &&Outline| self.extra_parts(actual).all(|part| self.obstacle_to_restoring(part).is_none());
+        let keys: Vec<String> = tables.filter_map(|wanted| self.actual.get(&wanted.key)).filter(can_rebuild).map(|actual| actual.key.clone()).collect();
+        self.rebuilt.extend(keys);
+    }
+
+    /// On a first run everything is new, which needs no list.
+    fn list_new_objects(&mut self) {
+        let is_table = |outline: &Outline| outline.kind == DefinitionKind::Table;
+        if self.dropped.is_empty() && !self.wanted.values().any(|wanted| is_table(wanted) && self.actual.contains_key(&wanted.key)) {
+            return;
+        }
+        let new = self.wanted.values().filter(|wanted| !self.actual.contains_key(&wanted.key) && (is_table(wanted) || !self.mode.adds()));
+        self.changes.extend(new.map(|wanted| SchemaChange { action: "add", object: wanted.to_string(), reasons: Vec::new() }));
+    }
+
+    /// Returns how the record changes. `created` has the keys of the objects that the run has created, and `after` what
+    /// the target has now, if it has been read.
+    pub fn record_update(&self, created: &HashSet<String>, after: Option<&[Outline]>) -> RecordUpdate {
+        let mut update = RecordUpdate::default();
+        if self.follows == FollowSchema::Unmanaged {
+            return update;
+        }
+        let origin = (!self.mode.adds()).then(|| self.origin.clone());
+        let after: Option<HashMap<&String, &Outline>> = after.map(|after| after.iter().map(|outline| (&outline.key, outline)).collect());
+        update.deleted.extend(self.dropped.iter().cloned());
+        for (key, wanted) in &self.wanted {
+            let now = after.as_ref().and_then(|after| after.get(key));
+            let foreign: Vec<&Part> = self.actual.get(key).map(|actual| self.extra_parts(actual).collect()).unwrap_or_default();
+            let made = now.map(|now| now.parts.iter().filter(|part| foreign.iter().all(|other| other.label != part.label)).cloned().collect());
+            let entry = self.record.0.get(key);
+            if created.contains(key) && (now.is_some() || after.is_none()) {
+                update.write(key, &Entry::new(origin.clone(), wanted.source_id.clone(), wanted.parts.clone(), made));
+            } else if let Some((entry, added)) = entry.zip(self.additions.get(key)) {
+                update.write(key, &self.with_additions(entry, wanted, added, made));
+            } else if let Some(entry) = entry.filter(|entry| entry.origin != origin || entry.made.is_none() || entry.source_id != wanted.source_id) {
+                let made = entry.made.clone().or_else(|| Some(self.actual.get(key)?.parts.clone()));
+                update.write(key, &Entry::new(origin.clone(), wanted.source_id.clone(), entry.wanted.clone(), made));
+            }
+        }
+        update
+    }
+
+    fn with_additions(&self, entry: &Entry, wanted: &Outline, added: &[Part], now: Option<Vec<Part>>) -> Entry {
+        let is_added = |part: &Part| added.iter().any(|other| other.label == part.label);
+        let recorded = |part: &Part| entry.wanted.iter().find(|old| old.label == part.label).cloned();
+        let kept = wanted.parts.iter().filter_map(|part| if is_added(part) || part.covers_columns() { Some(part.clone()) } else { recorded(part) });
+        let parts = kept.chain(entry.wanted.iter().filter(|old| wanted.part(&old.label).is_none()).cloned()).collect();
+        let before = self.actual.get(&wanted.key);
+        let is_new = |part: &Part| is_added(part) || before.and_then(|before| before.part(&part.label)).is_none();
+        let made = entry.made.as_ref().zip(now).map(|(made, now)| {
+            let earlier = |part: Part| if is_new(&part) { Some(part) } else { made.iter().find(|old| old.label == part.label).cloned() };
+            now.into_iter().filter_map(earlier).collect()
+        });
+        Entry::new(None, wanted.source_id.clone(), parts, made)
+    }
+}
