@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
+use veilflow_engine::connectors::Mode;
 use veilflow_engine::udfs::Key;
 use veilflow_engine::{Budget, Environment, Flow, Options, Resume, format_bytes};
 
@@ -22,6 +23,9 @@ pub struct Cli {
     /// Print results as JSON
     #[arg(long, global = true)]
     pub json: bool,
+    /// Print every table, column and finding, however many there are
+    #[arg(long, short, global = true)]
+    pub verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -39,6 +43,12 @@ pub enum Command {
         /// The target to write into the generated flow
         #[arg(long, value_name = "URL", default_value = "masked/")]
         target: String,
+        /// What the flow does with tables that the target already has
+        #[arg(long, value_parser = Mode::NAMES)]
+        mode: Option<String>,
+        /// Draft a subset that starts from this table, or from a percentage of its rows; may be repeated
+        #[arg(long, value_name = "TABLE[:PERCENT]", value_parser = parse_start)]
+        start: Vec<(String, Option<f64>)>,
     },
     /// Check a flow and show where each table goes, without writing anything
     Plan {
@@ -324,4 +334,12 @@ pub fn parse_size(text: &str) -> Result<usize, String> {
         }
         Some(bytes) => Ok(bytes),
     }
+}
+
+fn parse_start(text: &str) -> Result<(String, Option<f64>), &'static str> {
+    let Some((table, percent)) = text.rsplit_once(':').filter(|_| !text.ends_with('"')) else {
+        return Ok((text.into(), None));
+    };
+    let percent = percent.trim_end_matches('%').parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
+    Ok((table.into(), Some(percent.ok_or("the percentage must be a number from 0 to 100, as in `customer:5`")?)))
 }

@@ -34,9 +34,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         std::panic::set_hook(Box::new(|_| {}));
     }
     let cli = Cli::parse_from(arguments);
+    output::set_verbose(cli.verbose);
     let outcome = std::panic::catch_unwind(|| match &cli.command {
         Command::Demo { folder } => demo::demo(folder, cli.json),
-        Command::Init { source, target } => draft::init(source, target, cli.json),
+        Command::Init { source, target, mode, start } => draft::init(source, target, mode.as_deref(), start, cli.json),
         Command::Plan { job, .. } if job.load_flow()?.replication.is_some() => replicate::plan(job, cli.json),
         Command::Plan { job, plan_args } => plan::plan(job, plan_args, cli.json),
         Command::Preview { job, tables, rows } => preview::preview(job, tables, usize::from(*rows), cli.json),

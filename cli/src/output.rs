@@ -1,9 +1,10 @@
 //! Prints results to standard output and messages to standard error. A closed pipe is not an error.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use comfy_table::{CellAlignment, Table, presets};
@@ -11,6 +12,37 @@ use veilflow_engine::{Error, Finding, Findings, Report, RunError, Severity, Targ
 
 /// The first error that occurred while writing to standard output.
 static FIRST_WRITE_ERROR: Mutex<Option<std::io::Error>> = Mutex::new(None);
+
+static IS_VERBOSE: AtomicBool = AtomicBool::new(false);
+
+/// The number of rows of a table, and of similar findings, that are printed without `--verbose`.
+const MAX_ROWS: usize = 40;
+const MAX_SIMILAR_FINDINGS: usize = 10;
+
+pub fn set_verbose(is_verbose: bool) {
+    IS_VERBOSE.store(is_verbose, Ordering::Relaxed);
+}
+
+fn limit(count: usize) -> usize {
+    if IS_VERBOSE.load(Ordering::Relaxed) { usize::MAX } else { count }
+}
+
+/// Whether a list of this length is too long to read.
+pub fn is_too_long(rows: usize) -> bool {
+    rows > limit(MAX_ROWS)
+}
+
+/// Cuts a long list to its first items, and returns the line that says so.
+pub fn shorten<T>(items: &mut Vec<T>, noun: &str) -> String {
+    if !is_too_long(items.len()) {
+        return String::new();
+    }
+    format!("\n{}", more(items.drain(MAX_ROWS / 2..).len(), noun))
+}
+
+fn more(count: usize, noun: &str) -> String {
+    format!("... and {count} more {noun}, which `--verbose` lists")
+}
 
 pub fn print(text: impl Display) {
     record_write_error(writeln!(std::io::stdout(), "{text}"));
@@ -62,20 +94,38 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> 
     table.trim_fmt()
 }
 
+/// Prints findings. Those with the same cause and cure stand together, and the cure is given once.
 pub fn say_findings<'a>(findings: impl IntoIterator<Item = &'a Finding>, flow: Option<&Path>) {
+    let mut groups: Vec<Vec<&Finding>> = Vec::new();
+    let mut positions = HashMap::new();
     for finding in findings {
-        let severity = if finding.severity == Severity::Error { "error" } else { "warning" };
-        let place = finding
-            .place
-            .zip(flow)
-            .map(|(place, flow)| format!("\n  --> {}:{}:{}", flow.display(), place.line, place.column));
-        say(printable(&format!(
-            "{severity}: {}{}\n  help: {}",
-            finding.message,
-            place.unwrap_or_default(),
-            finding.help
-        )));
+        // A cure that names its column starts as the others do.
+        let cure = finding.help.split_once('`').filter(|(start, _)| finding.place.is_some() && !start.is_empty());
+        let kind = (finding.severity, finding.place, cure.map_or(finding.help.as_str(), |(start, _)| start));
+        let position = *positions.entry(kind).or_insert(groups.len());
+        groups.resize_with(groups.len().max(position + 1), Vec::new);
+        groups[position].push(finding);
     }
+    for group in groups {
+        let (shown, hidden) = group.split_at(group.len().min(limit(MAX_SIMILAR_FINDINGS)));
+        shown
+            .chunk_by(|one, other| one.help == other.help)
+            .for_each(|findings| say(printable(&render_findings(findings, flow))));
+        if !hidden.is_empty() {
+            say(format_args!("  {}", more(hidden.len(), "of this kind")));
+        }
+    }
+}
+
+/// Renders findings that differ only in their messages.
+fn render_findings(findings: &[&Finding], flow: Option<&Path>) -> String {
+    let Finding { severity, place, help, .. } = findings[0];
+    let severity = if *severity == Severity::Error { "error" } else { "warning" };
+    let messages: String = findings.iter().map(|finding| format!("{severity}: {}\n", finding.message)).collect();
+    let place = place.zip(flow).map(|(place, flow)| {
+        format!("  --> {}:{}:{}\n", place.file.map_or(flow, Path::new).display(), place.line, place.column)
+    });
+    format!("{messages}{}  help: {help}", place.unwrap_or_default())
 }
 
 /// Prints the findings that are in `later` but not in `earlier`.

@@ -33,8 +33,8 @@ pub fn plan(args: &JobArgs, plan_args: &PlanArgs, json: bool) -> Result<(), Fail
         } else if let Some(reasons) = reasons {
             print(printable(&reasons.join("\n")));
         } else {
-            report.counts.iter().for_each(|counts| print(format_args!("{}\n", count_tables(counts))));
             print(summary::render_plan(&report));
+            report.counts.iter().for_each(|counts| print(format_args!("\n{}", count_tables(counts))));
             plans.iter().for_each(|plan| print(format_args!("\n{}", printable(plan))));
         }
         Ok(())

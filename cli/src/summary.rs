@@ -1,9 +1,12 @@
 //! Renders reports as human-readable tables.
 
-use indicatif::HumanCount;
-use veilflow_engine::{ColumnReport, Report, TableReport, Verification};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use crate::output::table;
+use indicatif::HumanCount;
+use veilflow_engine::{ColumnReport, Report, TableReport, TargetReport, Verification};
+
+use crate::output::{is_too_long, printable, shorten, table};
 
 fn tables(report: &Report, rows_heading: &str) -> String {
     let row = |table: &TableReport| {
@@ -12,7 +15,12 @@ fn tables(report: &Report, rows_heading: &str) -> String {
             [&["masked"][..], &["excluded", "omitted"]].map(|treatments| table.count(treatments).to_string());
         vec![table.name.clone(), rows, table.columns.len().to_string(), masked, left_out, table.destination.clone()]
     };
-    table(&["table", rows_heading, ">columns", ">masked", ">excluded", "target"], report.tables.iter().map(row))
+    let mut tables = Vec::from_iter(&report.tables);
+    if is_too_long(tables.len()) {
+        tables.sort_by_key(|table| Reverse(table.rows.unwrap_or(table.estimated_rows)));
+    }
+    let rest = shorten(&mut tables, "tables");
+    table(&["table", rows_heading, ">columns", ">masked", ">excluded", "target"], tables.into_iter().map(row)) + &rest
 }
 
 fn columns(report: &Report) -> impl Iterator<Item = (String, &ColumnReport)> {
@@ -34,30 +42,57 @@ fn masking(report: &Report) -> String {
     }
 }
 
+fn schema_changes(report: &Report) -> String {
+    let of_target = |target: &TargetReport| {
+        let mut changes = Vec::from_iter(&target.schema_changes);
+        // What is lost matters most.
+        changes.sort_by_key(|change| change.action != "drop");
+        let rest = shorten(&mut changes, "changes");
+        let lines: String = changes.iter().map(|change| format!("\n  {change}")).collect();
+        printable(&format!("Schema changes in {}:{lines}{rest}\n\n", target.target))
+    };
+    report.targets.iter().filter(|target| !target.schema_changes.is_empty()).map(of_target).collect()
+}
+
+/// Lists the columns that change or, if they are many, counts them by policy.
+fn treatments(report: &Report) -> Option<String> {
+    let changed: Vec<_> =
+        columns(report).filter(|(_, column)| !["copied", "kept"].contains(&column.treatment)).collect();
+    let treatment = |column: &ColumnReport| column.rule.clone().unwrap_or_else(|| column.treatment.into());
+    if is_too_long(changed.len()) {
+        let mut by_policy: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        for (label, column) in changed {
+            by_policy
+                .entry(treatment(column).chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect())
+                .or_default()
+                .push(label);
+        }
+        let rows =
+            by_policy.into_iter().map(|(policy, labels)| vec![policy, labels.len().to_string(), labels[0].clone()]);
+        return Some(table(&["treatment", ">columns", "such as"], rows) + "\n`--verbose` lists every column.");
+    }
+    let row = |(label, column): &(String, &ColumnReport)| {
+        let follows = column.follows.as_ref().map(|origin| format!(", following {origin}")).unwrap_or_default();
+        vec![label.clone(), column.ty.clone(), treatment(column) + &follows]
+    };
+    (!changed.is_empty()).then(|| table(&["column", "type", "treatment"], changed.iter().map(row)))
+}
+
 pub fn render_plan(report: &Report) -> String {
-    let changed =
-        columns(report).filter(|(_, column)| !["copied", "kept"].contains(&column.treatment)).map(|(label, column)| {
-            let follows = column.follows.as_ref().map(|origin| format!(", following {origin}")).unwrap_or_default();
-            vec![label, column.ty.clone(), format!("{}{follows}", column.rule.as_deref().unwrap_or(column.treatment))]
-        });
-    let changed: Vec<_> = changed.collect();
-    let treatments =
-        if changed.is_empty() { String::new() } else { table(&["column", "type", "treatment"], changed) + "\n\n" };
+    let rows_heading = match report.counts {
+        Some(_) => ">rows",
+        None if report.is_subset => ">at most about",
+        None => ">about rows",
+    };
     format!(
-        "{}\n\n{treatments}Ready to copy {} to {}. {}",
-        tables(
-            report,
-            if report.counts.is_some() {
-                ">rows"
-            } else if report.is_subset {
-                ">at most about"
-            } else {
-                ">about rows"
-            }
-        ),
+        "Ready to copy {} of {} to {}. {}\n\n{}{}{}",
+        plural(report.tables.len() as u64, "table"),
         report.source,
         report.target,
-        masking(report)
+        masking(report),
+        schema_changes(report),
+        tables(report, rows_heading),
+        treatments(report).map(|treatments| format!("\n\n{treatments}")).unwrap_or_default(),
     )
 }
 
@@ -78,19 +113,25 @@ pub fn render_run(report: &Report) -> String {
     let reused = report.tables.iter().map(|table| table.reused_chunks as u64).sum::<u64>();
     let reused = (reused > 0).then(|| format!("Resumed: {} of an earlier run reused.\n", plural(reused, "chunk")));
     format!(
-        "{}\n\n{}Copied {} of {} to {} in {:.2} s. {}",
-        tables(report, ">rows"),
-        crate::output::printable(&invalid.chain(tallies).chain(reused).collect::<String>()),
+        "Copied {} of {} to {} in {:.2} s. {}\n{}\n{}{}",
         plural(report.rows.unwrap_or(0), "row"),
         plural(report.tables.len() as u64, "table"),
         report.target,
         report.seconds.unwrap_or(0.0),
         masking(report),
+        printable(&tallies.chain(reused).chain(invalid).collect::<String>()),
+        schema_changes(report),
+        tables(report, ">rows"),
     )
 }
 
 pub fn render_verification(verification: &Verification) -> String {
-    let rows = verification.tables.iter().map(|table| {
+    let mut tables = Vec::from_iter(&verification.tables);
+    if is_too_long(tables.len()) {
+        tables.sort_by_key(|table| (table.differences.is_empty(), Reverse(table.rows)));
+    }
+    let rest = shorten(&mut tables, "tables");
+    let rows = tables.iter().map(|table| {
         let result = if table.differences.is_empty() { "matches".into() } else { table.differences.join("\n") };
         vec![
             table.name.clone(),
@@ -114,8 +155,8 @@ pub fn render_verification(verification: &Verification) -> String {
         differing => format!("Differences in {}.", plural(differing as u64, "table")),
     };
     format!(
-        "{}\n\n{}{verdict}",
+        "{verdict}\n{}\n{}{rest}",
+        printable(&(unchecked + &scan)),
         table(&["table", ">rows", ">columns", ">keys", "result"], rows),
-        crate::output::printable(&(unchecked + &scan))
     )
 }

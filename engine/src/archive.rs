@@ -87,7 +87,7 @@ pub async fn open_archive(url: &str, environment: &Environment, options: &Option
     source.verify_checksums().await.map(|()| source)
 }
 
-/// Plans the job that copies an archive into `target`, which is a URL or a map as in a flow. Unless `target` sets
+/// Plans the job that copies an archive, or another folder with a manifest, into `target`, which is a URL or a map as in a flow. Unless `target` sets
 /// another mode, rows whose keys already exist are skipped.
 pub async fn plan_restore(
     archive: &str,
@@ -95,7 +95,12 @@ pub async fn plan_restore(
     environment: &Environment,
     options: Options,
 ) -> Result<Job, RunError> {
-    let opened = open_archive(archive, environment, &options).await.map_err(RunError::refused)?;
+    let opened = open_source(archive, environment, &options).await.map_err(RunError::refused)?;
+    if !opened.has_manifest() {
+        let help = "name a folder that `veilflow archive` or `veilflow run` has written; `veilflow run` copies from other sources";
+        return Err(RunError::refusal(format!("{} has no manifest", opened.identity()), help));
+    }
+    opened.verify_checksums().await.map_err(RunError::refused)?;
     if !target.is_object() {
         target = serde_json::json!({"url": target});
     }
@@ -105,7 +110,8 @@ pub async fn plan_restore(
     let budget = options.budget();
     let flow = Flow::build(&serde_json::json!({"source": archive, "target": target}), environment);
     let job = Job::plan(flow, Purpose::Copy, options).await?;
-    if let [planned] = &job.plans.current.targets[..]
+    if opened.archive().is_some()
+        && let [planned] = &job.plans.current.targets[..]
         && planned.work.options.mode == Mode::Append
         && planned.target.capabilities().enforces_keys
         && let Some(url) = target["url"].as_str()

@@ -81,8 +81,8 @@ pub use veilflow_connectors::{Budget, Environment, Error, ErrorKind, format_byte
 #[cfg(feature = "files")]
 pub use veilflow_files::RowPrinter;
 pub use veilflow_planner::{
-    Finding, Findings, Flow, Formats, OPTIM_FORMATS, OPTIM_PROCESSORS, Place, Purpose, Severity, draft_flow,
-    import_filter, import_flow, import_rule,
+    DraftOptions, Finding, Findings, Flow, Formats, OPTIM_FORMATS, OPTIM_PROCESSORS, Place, Purpose, Severity,
+    draft_flow, draft_flow_with, import_filter, import_flow, import_rule,
 };
 pub use veilflow_udfs as udfs;
 pub use veilflow_udfs::Key;

@@ -205,7 +205,13 @@ impl TargetReport {
             })
         };
         let tables = plan.tables.iter().enumerate().filter_map(load).collect();
-        Self { target: target.label.clone(), mode: target.work.options.mode, committed: false, schema_changes: target.schema_changes.clone(), tables }
+        Self {
+            target: target.label.clone(),
+            mode: target.work.options.mode,
+            committed: false,
+            schema_changes: target.schema_changes.clone(),
+            tables,
+        }
     }
 }
 

@@ -171,7 +171,12 @@ impl<'a> CheckTester<'a> {
     }
 
     /// The `derived` columns must be tested last. A constraint on one of them is tested only then.
-    pub fn new(checks: Vec<CheckConstraint>, sample: Sample, derived: Vec<usize>, compiler: &'a ExprCompiler<'a>) -> Self {
+    pub fn new(
+        checks: Vec<CheckConstraint>,
+        sample: Sample,
+        derived: Vec<usize>,
+        compiler: &'a ExprCompiler<'a>,
+    ) -> Self {
         let columns: Vec<ArrayRef> = (0..sample.table.columns.len()).map(|column| sample.values(column)).collect();
         let rows = columns.iter().map(Array::len).max().unwrap_or(0);
         let padded = columns

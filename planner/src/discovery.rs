@@ -10,7 +10,8 @@ use veilflow_udfs::{ColumnClassification, ColumnSample, ColumnSpec, PolicyTrait,
 
 use crate::constraints::{column_spec, is_key_column};
 use crate::names::ColumnId;
-use crate::relationships::{Relationship, likely_relationships};
+use crate::naming::likely_relationships;
+use crate::relationships::Relationship;
 use crate::sampling::{Sample, readable_columns};
 use crate::selection::Selection;
 

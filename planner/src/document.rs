@@ -66,7 +66,7 @@ pub fn read_document(text: &str, findings: &mut Findings) -> Option<Node> {
 }
 
 fn place(location: Location) -> Place {
-    Place { line: location.line().max(1), column: location.column().max(1) }
+    Place { file: None, line: location.line().max(1), column: location.column().max(1) }
 }
 
 enum RawValue {
@@ -231,6 +231,20 @@ impl<'a> Fields<'a> {
 
 /// These methods report a value of the wrong type as an error about `what`, and then ignore the value.
 impl Node {
+    pub fn set_file(&mut self, file: &'static str) {
+        self.place.file = Some(file);
+        match &mut self.value {
+            Value::List(items) => items.iter_mut().for_each(|item| item.set_file(file)),
+            Value::Map(entries) => {
+                for (key, node) in entries {
+                    key.place.file = Some(file);
+                    node.set_file(file);
+                }
+            }
+            Value::Text(_) | Value::Null | Value::Invalid => {}
+        }
+    }
+
     pub fn substitute_variables(&mut self, environment: &Environment, findings: &mut Findings) {
         match &mut self.value {
             Value::Text(text) => {

@@ -6,6 +6,9 @@ use veilflow_connectors::{Diagnostic, ErrorKind, Outage};
 /// A line and a column of the flow file, counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Place {
+    /// The path of the file, if it is one that the flow includes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<&'static str>,
     pub line: u64,
     pub column: u64,
 }

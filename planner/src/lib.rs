@@ -18,6 +18,7 @@ mod init;
 mod keys;
 mod name_resolution;
 mod names;
+mod naming;
 mod open;
 mod optim;
 mod paths;
@@ -51,7 +52,7 @@ pub use finder::{Finder, OpenFinder};
 pub use finding::{Finding, Findings, Place, Severity, suggest};
 pub use flow::{Children, Flow, Group, OnSchemaChange, Replication, Sampling};
 pub use goal::{Goal, Purpose, Replica};
-pub use init::draft_flow;
+pub use init::{DraftOptions, draft_flow, draft_flow_with};
 pub use open::{ExecutorContext, OpenFlow, RunContext};
 pub use optim::{
     ComparedTables, OPTIM_FORMATS, OPTIM_PROCESSORS, import_comparison, import_filter, import_flow, import_rule,

@@ -61,9 +61,14 @@ impl OpenFlow {
             opened.map_err(|error| findings.add(place, error)).ok().map(|value| Placed { value, place })
         });
         let targets = targets.into_iter().filter_map(|(spec, opened)| {
+            let opened = opened.and_then(|target| match &source {
+                Some(source) => Ok(target.for_source(&*source.value)?.unwrap_or(target)),
+                None => Ok(target),
+            });
             opened.map_err(|error| findings.add(spec.endpoint.place, error)).ok().map(|target| (spec, target))
         });
-        Self { source, targets: targets.collect(), flow, context }
+        let targets = targets.collect();
+        Self { source, targets, flow, context }
     }
 
     /// `None` if the source could not be opened.

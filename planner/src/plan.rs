@@ -72,8 +72,10 @@ impl ResolvedFlow {
         let first = all_abilities().next().unwrap_or(TargetCapabilities::PLAIN);
         let system =
             if all_abilities().all(|capabilities| capabilities.system == first.system) { first.system } else { "" };
+        let is_shared = all_abilities().all(|capabilities| capabilities.verbatim_form == first.verbatim_form);
         TargetCapabilities {
             system,
+            verbatim_form: if is_shared { first.verbatim_form } else { Some("") },
             is_database: first.is_database && all_abilities().all(|capabilities| capabilities.is_database),
             ..first
         }
@@ -103,6 +105,7 @@ impl ResolvedFlow {
             depth,
             may_pass_verbatim: purpose == Purpose::Copy
                 && capabilities.system == source.capabilities().system
+                && capabilities.verbatim_form.unwrap_or(capabilities.system) == source.verbatim_form()
                 && accepts_verbatim
                 && replica.is_none_or(|replica| !replica.must_decode)
                 && (accepts_blocks || !source.capabilities().verbatim_in_blocks),
@@ -210,6 +213,7 @@ impl ResolvedFlow {
             stamp: stamp.clone(),
             source: source.identity().into(),
             source_lineage: source.lineage().into(),
+            source_name: self.flow.source().map(|endpoint| last_segment(&endpoint.to_string())).unwrap_or_default(),
             source_ids: Arc::new(top_level.map(|definition| definition.id.clone()).chain(table_ids).collect()),
             resumes: *resumes,
             ..TargetWork::default()
@@ -316,4 +320,12 @@ pub(crate) async fn check_target(
     let mut verdict = target.check(work).await.unwrap_or_else(|error| vec![error.into()].into());
     findings.add_all(spec.endpoint.place, std::mem::take(&mut verdict.diagnostics));
     verdict
+}
+
+fn last_segment(url: &str) -> String {
+    url.split('?')
+        .next()
+        .and_then(|path| path.rsplit('/').find(|segment| !segment.is_empty()))
+        .unwrap_or_default()
+        .into()
 }

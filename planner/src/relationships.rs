@@ -1,8 +1,5 @@
 //! Resolves a flow's relationships: the source's foreign keys with the flow's settings, and those that the flow adds.
 
-use std::collections::{HashMap, HashSet};
-
-use crate::constraints::column_spec;
 use crate::finding::Placed;
 use crate::flow::{Children, KeyName, RelationshipSpec};
 use crate::names::ColumnId;
@@ -161,49 +158,4 @@ fn apply(
         added.adjust(spec);
         relationships.push(added);
     }
-}
-
-/// Infers undeclared relationships from names. Returns each column that is in no foreign key and is named after a
-/// table's primary key, paired with that key.
-pub fn likely_relationships(selection: &Selection) -> Vec<(ColumnId, ColumnId)> {
-    let normalize = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-    let tables = &selection.catalog.tables;
-    let mut keys: HashMap<String, Vec<ColumnId>> = HashMap::new();
-    for index in selection.tables() {
-        let Some(&[column]) = tables[index].row_key().as_deref() else { continue };
-        let table = normalize(&tables[index].name.name);
-        let key = normalize(&tables[index].columns[column].name);
-        let stems = [
-            Some(table.clone()),
-            table.strip_suffix('s').map(String::from),
-            table.strip_suffix("es").map(String::from),
-            table.strip_suffix("ies").map(|stem| format!("{stem}y")),
-        ];
-        let names: HashSet<String> = stems
-            .into_iter()
-            .flatten()
-            .map(|stem| if key.contains(&stem) { key.clone() } else { stem + &key })
-            .collect();
-        names.into_iter().for_each(|name| keys.entry(name).or_default().push((index, column)));
-    }
-    let ids = selection.tables().flat_map(|table| (0..tables[table].columns.len()).map(move |column| (table, column)));
-    let pairs = ids.filter_map(|id| {
-        let column = selection.column(id);
-        let name = normalize(&selection.column(id).name);
-        // The longest suffix that names a key is used, so `manager_staff_id` refers to `staff`.
-        let parents = name
-            .char_indices()
-            .filter(|(at, _)| *at == 0 || name.len() - at > 5)
-            .find_map(|(at, _)| keys.get(&name[at..]))?;
-        let is_compatible = |parent: &&ColumnId| {
-            **parent != id && column_spec(selection.column(**parent)).kind == column_spec(column).kind
-        };
-        let parent = *parents
-            .iter()
-            .filter(is_compatible)
-            .max_by_key(|parent| tables[parent.0].name.schema == tables[id.0].name.schema)?;
-        let is_declared = tables[id.0].foreign_keys.iter().any(|key| key.columns.contains(&column.name));
-        (!is_declared && !parents.contains(&id)).then_some((id, parent))
-    });
-    pairs.collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use veilflow_connectors::{Diagnostic, Link, RowFinder, Table};
+use veilflow_connectors::{Diagnostic, Link, RowFinder, SortKey, Table};
 
 use crate::finding::Placed;
 use crate::flow::{Access, Children, Group, Sampling, StartSpec};
@@ -137,6 +137,13 @@ impl SubsetBuilder<'_> {
         }
         for spec in &access.start {
             for (table, start) in self.starts(spec).await {
+                if subset.tables[plan_indexes[&table]].is_reference && !spec.tables.is_pattern() {
+                    let message = format!(
+                        "the start table {} is a `reference` table too, so all its rows are copied",
+                        self.tables[&table].name
+                    );
+                    self.findings.warning(spec.tables.place, message, "take it out of `reference`");
+                }
                 subset.tables[plan_indexes[&table]].starts.push(start);
             }
         }
@@ -221,7 +228,7 @@ impl SubsetBuilder<'_> {
             }
             None => self.matching_tables(&spec.tables).into_iter().map(|table| (table, None)).collect(),
         };
-        let Sampling { percent, seed, every, group, limit } = &spec.sampling;
+        let Sampling { percent, seed, order_by, every, group, limit } = &spec.sampling;
         let start = |(table, condition)| {
             let group = match group {
                 Some(Group { by, groups, rows }) => Some(Group {
@@ -231,7 +238,15 @@ impl SubsetBuilder<'_> {
                 }),
                 None => None,
             };
-            let sampling = Sampling { percent: *percent, seed: seed.clone(), every: *every, group, limit: *limit };
+            let resolve = |key: &SortKey<_>| {
+                Some(SortKey {
+                    column: self.selection.column_named(table, &key.column, self.findings)?,
+                    is_descending: key.is_descending,
+                })
+            };
+            let order_by = order_by.iter().map(resolve).collect::<Option<_>>()?;
+            let sampling =
+                Sampling { percent: *percent, seed: seed.clone(), order_by, every: *every, group, limit: *limit };
             Some((table, SubsetStart { condition, sampling }))
         };
         tables.into_iter().filter_map(start).collect()

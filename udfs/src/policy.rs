@@ -256,6 +256,8 @@ pub enum PolicyTrait {
     MasksIntegers,
     /// It gives the same result for a UUID and for its text.
     MasksUuidAsText,
+    /// Its `value` is a password, which a flow may take from the environment.
+    SetsPassword,
     FirstName,
     LastName,
     FullName,

@@ -11,6 +11,7 @@ mod changes;
 pub mod connection_type;
 pub mod definition;
 pub mod disk;
+pub mod dump;
 pub mod editor;
 pub mod endpoint;
 pub mod error;
@@ -60,7 +61,7 @@ pub use parallel::in_parallel;
 pub use registry::{Connector, ConnectorOption, OptionValueKind, Side};
 pub use render::{exact_cast, texts};
 pub use replica::{LakeTarget, ReplicaFolder, ReplicaSource};
-pub use rows::{Comparison, Grammar, Link, LinkDirection, Order, QueryRunner, ROW_ID, RowFinder, RowSet};
+pub use rows::{Comparison, Grammar, Link, LinkDirection, Order, QueryRunner, ROW_ID, RowFinder, RowSet, SortKey};
 pub use schema::{FollowSchema, SchemaChange};
 pub use server_error::ServerErrorKind;
 pub use source::{

@@ -264,16 +264,19 @@ pub fn parse_timestamp_ticks(text: &[u8], unit: Unit) -> Option<(i64, bool)> {
     let rest = &text[gap + 1..];
     let (time, zone) =
         rest.split_at(rest.iter().position(|byte| !matches!(byte, b'0'..=b':' | b'.')).unwrap_or(rest.len()));
-    let minutes = match *zone.trim_ascii_start() {
+    let offset = match *zone.trim_ascii_start() {
         [] | [b'Z'] | [b'U', b'T', b'C'] => 0,
-        [sign @ (b'+' | b'-'), h0, h1, ref minutes @ ..] => {
-            let minutes = if minutes.is_empty() { 0 } else { digits(minutes.strip_prefix(b":").unwrap_or(minutes))? };
-            (digits(&[h0, h1])? * 60 + Some(minutes).filter(|minutes| *minutes < 60)?)
+        [sign @ (b'+' | b'-'), h0, h1, ref rest @ ..] => {
+            // Before time zones were standardized, an offset could have seconds.
+            let (minutes, seconds) = split_once(rest.strip_prefix(b":").unwrap_or(rest), b':');
+            let below_sixty =
+                |text: &[u8]| if text.is_empty() { Some(0) } else { digits(text).filter(|count| *count < 60) };
+            (digits(&[h0, h1])? * 3600 + below_sixty(minutes)? * 60 + below_sixty(seconds)?)
                 * if sign == b'-' { -1 } else { 1 }
         }
         _ => return None,
     };
-    let time = time_ticks(time, unit).filter(|ticks| *ticks < per_day)? - minutes * 60 * unit.per_second();
+    let time = time_ticks(time, unit).filter(|ticks| *ticks < per_day)? - offset * unit.per_second();
     Some((
         (i128::from(date(&text[..gap])?) * i128::from(per_day) + i128::from(time)).try_into().ok()?,
         !zone.is_empty(),

@@ -15,6 +15,7 @@ pub struct Connector {
     pub is_server: bool,
     pub options: &'static [ConnectorOption],
     pub connection_types: &'static [ConnectionType],
+    pub dump: Option<&'static crate::dump::DumpDialect>,
     /// Checks a URL, without connecting.
     pub parse: fn(&str, &Environment) -> Result<Box<dyn Endpoint>>,
 }
@@ -62,6 +63,7 @@ impl Connector {
         is_server: true,
         options: &[],
         connection_types: &[],
+        dump: None,
         parse: |_, _| Err(Error::internal("the connector has no `parse`")),
     };
 

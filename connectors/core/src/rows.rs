@@ -42,11 +42,19 @@ pub enum LinkDirection {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Order {
+pub enum Order<'a> {
     Any,
-    ByKey,
-    /// By key, and at most this many rows, which lets the source stop an index scan early.
-    FirstByKey(u64),
+    /// By these columns, and then by key.
+    Sorted(&'a [SortKey<usize>]),
+    /// Sorted, and at most this many rows, which lets the source stop an index scan early.
+    First(&'a [SortKey<usize>], u64),
+}
+
+/// A column to sort by. NULLs come last in either direction. `C` identifies the column.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SortKey<C> {
+    pub column: C,
+    pub is_descending: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -160,7 +168,7 @@ fn quoted_names<'a>(table: &'a Table, columns: &'a [usize]) -> impl Iterator<Ite
 /// Returns the ORDER BY clause for a subquery named `alias` that has the key's columns as `o0`, `o1` and so on.
 fn key_order(alias: &str, key: &[usize]) -> String {
     let columns: String = (0..key.len()).map(|index| format!("{alias}.o{index}, ")).collect();
-    format!(" ORDER BY {columns}{alias}.{QUOTED_ROW_ID}")
+    format!("{columns}{alias}.{QUOTED_ROW_ID}")
 }
 
 impl dyn RowFinder + '_ {
@@ -197,17 +205,28 @@ impl dyn RowFinder + '_ {
         table: &Table,
         condition: Option<&str>,
         columns: &[usize],
-        order: Order,
+        order: Order<'_>,
     ) -> Result<Batches> {
         let key = table.row_key().filter(|_| order != Order::Any).unwrap_or_default();
-        let list = aliased(quoted_names(table, columns), "v") + &aliased(quoted_names(table, &key), "o");
+        let sort_keys = if let Order::Sorted(keys) | Order::First(keys, _) = order { keys } else { &[] };
+        let sort_columns: Vec<usize> = sort_keys.iter().map(|key| key.column).collect();
+        let list = aliased(quoted_names(table, columns), "v")
+            + &aliased(quoted_names(table, &key), "o")
+            + &aliased(quoted_names(table, &sort_columns), "s");
         let select = self.select(table, &list, None, condition.unwrap_or(ALWAYS)).await?;
         let text = |index: usize| self.text(format!("t.v{index}"), &table.columns[columns[index]]);
         let texts: String = (0..columns.len()).map(|index| format!(", {} AS text{index}", text(index))).collect();
-        let sorting = if order == Order::Any { String::new() } else { key_order("t", &key) };
+        let term = |(index, key): (usize, &SortKey<usize>)| {
+            let nulls_last =
+                table.columns[key.column].nullable.then(|| format!("CASE WHEN t.s{index} IS NULL THEN 1 ELSE 0 END, "));
+            format!("{}t.s{index}{}, ", nulls_last.unwrap_or_default(), if key.is_descending { " DESC" } else { "" })
+        };
+        let terms: String = sort_keys.iter().enumerate().map(term).collect();
+        let sorting =
+            if order == Order::Any { String::new() } else { format!(" ORDER BY {terms}{}", key_order("t", &key)) };
         let rest = format!("t.{QUOTED_ROW_ID}{texts} FROM ({select}) t{sorting}");
         let sql = match order {
-            Order::FirstByKey(rows) => self.first(&rest, rows.min(1 << 62)),
+            Order::First(_, rows) => self.first(&rest, rows.min(1 << 62)),
             _ => format!("SELECT {rest}"),
         };
         self.query(&sql, &[table], columns.len()).await
@@ -244,7 +263,7 @@ impl dyn RowFinder + '_ {
         // The parent goes on the left: SQLite compares with the left side's collation, and a foreign key uses the
         // parent's.
         let on = (0..link.child_columns.len()).map(|index| format!("p.k{index} = c.k{index}")).joined(" AND ");
-        let order = if in_key_order { key_order("c", &order) } else { String::new() };
+        let order = if in_key_order { format!(" ORDER BY {}", key_order("c", &order)) } else { String::new() };
         let (from, to, join, tables) = match toward {
             LinkDirection::Children => ("p", "c", "JOIN", [&**parent, child]),
             LinkDirection::Parents => ("c", "p", if link.enforced { "JOIN" } else { "LEFT JOIN" }, [&**child, parent]),

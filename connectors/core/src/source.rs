@@ -43,6 +43,11 @@ pub trait Source: Send + Sync {
         None
     }
 
+    /// Whether this is a folder that a run has written.
+    fn has_manifest(&self) -> bool {
+        false
+    }
+
     /// How many chunks can be read at once within the memory budget.
     fn max_readers(&self) -> usize {
         usize::MAX
@@ -90,6 +95,11 @@ pub trait Source: Send + Sync {
     /// Whether a column can be read as [`ValueForm::Verbatim`].
     fn supports_verbatim(&self, table: &Table, column: usize) -> bool {
         table.columns[column].native.as_ref().is_some_and(|native| native.supports_verbatim)
+    }
+
+    /// Names the form of the verbatim values. A target must have the same [`crate::TargetCapabilities::verbatim_form`].
+    fn verbatim_form(&self) -> &'static str {
+        self.capabilities().system
     }
 
     /// Whether a column of this type can contain a value that the neutral type cannot represent.

@@ -20,6 +20,11 @@ pub trait Target: Send + Sync {
         self.identity() == identity
     }
 
+    /// Returns the target to use instead, if its form depends on the source, as the dialect of a dump does.
+    fn for_source(&self, _source: &dyn Source) -> Result<Option<Arc<dyn Target>>> {
+        Ok(None)
+    }
+
     /// Returns the target's location, if the flow's text does not give it literally, as with `{run}`.
     fn resolved_location(&self) -> Option<String> {
         None
@@ -130,9 +135,13 @@ pub struct ChunkId {
 #[derive(Clone, Copy, Debug)]
 pub struct TargetCapabilities {
     pub system: &'static str,
+    /// Names the form of the verbatim values that the target accepts, if it is not that of the system's server.
+    pub verbatim_form: Option<&'static str>,
     pub writers: usize,
     /// Whether the target runs SQL, and fills in the columns that it gets no values for.
     pub is_database: bool,
+    /// Whether a target that is no database stores views, functions and triggers, for a later copy into one.
+    pub stores_definitions: bool,
     /// Whether the target enforces every unique key and foreign key that its catalog lists.
     pub enforces_keys: bool,
     /// The name of the default schema, which [`TableName::schema`] omits.
@@ -150,8 +159,10 @@ impl TargetCapabilities {
     /// The abilities of a target that has no optional features.
     pub const PLAIN: Self = Self {
         system: "",
+        verbatim_form: None,
         writers: 1,
         is_database: false,
+        stores_definitions: false,
         enforces_keys: false,
         default_schema: "public",
         max_name_bytes: usize::MAX,

@@ -127,6 +127,57 @@ impl Token<'_> {
     }
 }
 
+/// Splits the parenthesized list at the start of `words` at its commas. Also returns the tokens after the list.
+pub fn split_list<'a, 'b>(words: &'a [Token<'b>]) -> Option<(Vec<&'a [Token<'b>]>, &'a [Token<'b>])> {
+    words.first().filter(|word| word.is("("))?;
+    let mut items = Vec::new();
+    let mut start = 1;
+    let mut depth = 0;
+    for (at, word) in words.iter().enumerate() {
+        depth += i32::from(word.is("(") || word.is("[")) - i32::from(word.is(")") || word.is("]"));
+        if depth == 0 || depth == 1 && word.is(",") {
+            items.extend((at > start).then(|| &words[start..at]));
+            start = at + 1;
+        }
+        if depth == 0 {
+            return Some((items, &words[start..]));
+        }
+    }
+    None
+}
+
+/// Returns the tokens after `phrase`, if `words` starts with it.
+pub fn after<'a, 'b>(words: &'a [Token<'b>], phrase: &str) -> Option<&'a [Token<'b>]> {
+    phrase.split(' ').try_fold(words, |rest, expected| {
+        rest.split_first().filter(|(word, _)| word.is(expected)).map(|(_, rest)| rest)
+    })
+}
+
+/// Returns the position of the first `phrase` that is outside all parentheses.
+fn find_outside_parentheses(words: &[Token], phrase: &str) -> Option<usize> {
+    let mut depth = 0;
+    (0..words.len()).find(|&at| {
+        let is_match = depth == 0 && after(&words[at..], phrase).is_some();
+        depth += i32::from(words[at].is("(")) - i32::from(words[at].is(")"));
+        is_match
+    })
+}
+
+/// Returns the tokens after the first `phrase` that is outside all parentheses.
+pub fn following<'a, 'b>(words: &'a [Token<'b>], phrase: &str) -> Option<&'a [Token<'b>]> {
+    after(&words[find_outside_parentheses(words, phrase)?..], phrase)
+}
+
+/// Returns the tokens up to the first of these phrases that is outside all parentheses.
+pub fn before<'a, 'b>(words: &'a [Token<'b>], phrases: &[&str]) -> &'a [Token<'b>] {
+    &words[..phrases.iter().filter_map(|phrase| find_outside_parentheses(words, phrase)).min().unwrap_or(words.len())]
+}
+
+/// The part of `sql` that its tokens `words` cover.
+pub fn span<'a>(sql: &'a str, words: &[Token]) -> &'a str {
+    words.first().zip(words.last()).map_or("", |(first, last)| &sql[first.start..last.end()])
+}
+
 /// Replaces ranges of `sql`. The `edits` must be in order, and must not overlap.
 pub fn splice(sql: &str, edits: impl IntoIterator<Item = (Range<usize>, String)>) -> String {
     let mut result = String::new();

@@ -19,6 +19,8 @@ pub struct TargetWork {
     pub source: String,
     /// See [`crate::Source::lineage`].
     pub source_lineage: String,
+    /// The name of the source's database, file or folder.
+    pub source_name: String,
     /// The ids of all the source's tables and other top-level objects, including those that are not copied.
     pub source_ids: Arc<HashSet<String>>,
     /// Whether to resume from what an earlier run of the same work has staged.

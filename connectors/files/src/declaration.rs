@@ -22,6 +22,7 @@ pub const OPTIONS: &[ConnectorOption] = &[
     ConnectorOption::of_source("decimal", Choice(&["point", "comma"]), "The decimal separator of numbers."),
     ConnectorOption::of_source("null_text", List, "The texts that stand for NULL."),
     ConnectorOption::of_source("as_text", List, "The columns that stay text, whatever they look like."),
+    ConnectorOption::of_target("keep", Text, "How many copies to keep, of a target with `{run}` in its path."),
     ConnectorOption::of_target("encrypt", Choice(&["true", "false"]), "Whether to encrypt a folder of Parquet files."),
 ];
 

@@ -86,6 +86,10 @@ impl DeltaLog {
         self.state.is_some()
     }
 
+    pub fn is_made_by_veilflow(&self) -> bool {
+        self.state.iter().all(|state| state.metadata().configuration().contains_key(PROPERTY))
+    }
+
     fn error(&self, cause: impl std::fmt::Display) -> Error {
         let message = format!("the Delta table {}: {}", self.label, clouds::without_secrets(&cause.to_string()));
         Error::new(message, "docs/files.md lists the features of Delta that are read and written")
@@ -150,7 +154,14 @@ impl DeltaLog {
         let files: Vec<_> = self.files().map(file).collect();
         let run = RunStamp::of_mask_record(key_fingerprint.as_deref());
         let partition_by = state.metadata().partition_columns().to_vec();
-        Ok(Some(Entry { table, rows: files.iter().map(|file| file.rows).sum(), files, run, partition_by }))
+        Ok(Some(Entry {
+            table,
+            rows: files.iter().map(|file| file.rows).sum(),
+            files,
+            run,
+            partition_by,
+            loaded_from: None,
+        }))
     }
 
     /// Builds the commit that leaves the table with exactly the entry's files.
@@ -167,12 +178,12 @@ impl DeltaLog {
         });
         let mut actions = added.chain(removed).collect::<Result<Vec<_>>>()?;
         let kept = StoredTableMetadata::text(&entry.table, entry.run.mask_record().as_deref());
+        let columns = || entry.table.columns.iter().filter(|column| !column.absent);
+        let fields =
+            columns().map(|column| arrow::datatypes::Field::new(&column.name, column.ty.arrow(), column.nullable));
+        let schema: StructType =
+            (&Schema::new(fields.collect::<Vec<_>>())).try_into_kernel().map_err(|error| self.error(error))?;
         let Some(state) = &self.state else {
-            let columns = entry.table.columns.iter().filter(|column| !column.absent);
-            let fields =
-                columns.map(|column| arrow::datatypes::Field::new(&column.name, column.ty.arrow(), column.nullable));
-            let schema: StructType =
-                (&Schema::new(fields.collect::<Vec<_>>())).try_into_kernel().map_err(|error| self.error(error))?;
             actions.extend(protocol_for_spark(None, &schema)?.map(Action::Protocol));
             let create = CreateBuilder::new()
                 .with_log_store(self.store.clone())
@@ -184,9 +195,21 @@ impl DeltaLog {
         };
         let removes_files = actions.iter().any(|action| matches!(action, Action::Remove(_)));
         let mode = if removes_files { SaveMode::Overwrite } else { SaveMode::Append };
-        actions.extend(protocol_for_spark(Some(state.protocol()), &state.schema())?.map(Action::Protocol));
-        if state.metadata().configuration().get(PROPERTY) != Some(&kept) {
+        let old = self.table(&entry.table.name)?.map(|(table, _)| table.columns).unwrap_or_default();
+        let is_as_before = |column: &veilflow_connectors::Column| {
+            old.iter().any(|old| {
+                (&old.name, old.ty.arrow(), old.nullable, old.absent)
+                    == (&column.name, column.ty.arrow(), column.nullable, false)
+            })
+        };
+        let keeps_schema =
+            old.iter().filter(|column| !column.absent).count() == columns().count() && columns().all(is_as_before);
+        let schema = if keeps_schema { state.schema().as_ref().clone() } else { schema };
+        actions.extend(protocol_for_spark(Some(state.protocol()), &schema)?.map(Action::Protocol));
+        if !keeps_schema || state.metadata().configuration().get(PROPERTY) != Some(&kept) {
             let metadata = state.metadata().clone().add_config_key(PROPERTY.into(), kept);
+            let metadata =
+                metadata.and_then(|metadata| if keeps_schema { Ok(metadata) } else { metadata.with_schema(&schema) });
             actions.push(Action::Metadata(metadata.map_err(|error| self.error(error))?));
         }
         let write = DeltaOperation::Write { mode, partition_by: Some(entry.partition_by.clone()), predicate: None };

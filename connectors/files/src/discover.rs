@@ -24,6 +24,7 @@ pub struct Discovered {
     pub catalog: Catalog,
     pub definitions: Definitions,
     pub archive: Option<veilflow_connectors::Archive>,
+    pub has_manifest: bool,
     pub files: BTreeMap<TableName, Arc<[DataFile]>>,
     /// Whether some types were inferred from a sample of the values.
     pub has_guessed_types: bool,
@@ -275,6 +276,7 @@ impl TableFinder {
                 let listed: HashSet<&str> = manifest.paths().collect();
                 objects.retain(|object| !listed.contains(object.location.as_ref()));
                 self.discovered.definitions = manifest.definitions;
+                self.discovered.has_manifest = true;
                 for entry in manifest.tables {
                     self.add(entry.table.name.clone(), self.listed_table(store, entry).await);
                 }

@@ -3,15 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{Array, BooleanArray, RecordBatch};
+use arrow::array::{Array, BooleanArray, RecordBatch, new_null_array};
 use arrow::compute::filter_record_batch;
+use arrow::datatypes::{FieldRef, Schema};
 use arrow::row::{RowConverter, SortField};
 use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::load::{TableState, decide};
 use veilflow_connectors::render::exact_cast;
 use veilflow_connectors::work::duplicate_key_error;
 use veilflow_connectors::{
-    Batches, Budget, Carried, Diagnostic, Error, Load, Mode, Result, Scan, Source, TargetWork, Type, ValueForm,
+    Batches, Budget, Carried, Column, Diagnostic, Error, FollowSchema, Load, Mode, Result, Scan, Source, TargetWork,
+    Type, ValueForm,
 };
 
 use crate::manifest::Entry;
@@ -22,8 +24,10 @@ const BYTES_PER_KEY: usize = 32;
 pub fn conflicts(work: &TargetWork, load: &Load, entry: &Entry) -> Vec<Diagnostic> {
     let name = &load.table.name;
     let old = || entry.table.columns.iter().filter(|column| !column.absent);
-    let has_same_columns = old().count() == load.columns.len()
-        && load.carried().all(|new| {
+    let may_add = matches!(work.options.follow_schema, FollowSchema::Recorded | FollowSchema::All);
+    let is_added = |new: &&Column| may_add && new.nullable && old().all(|old_column| old_column.name != new.name);
+    let has_same_columns = old().count() + load.carried().filter(is_added).count() == load.columns.len()
+        && load.carried().filter(|new| !is_added(new)).all(|new| {
             old().any(|old_column| {
                 old_column.name == new.name
                     && old_column.ty.field("") == new.ty.field("")
@@ -110,18 +114,25 @@ impl ExistingRows {
         let key_names = load.matching_key(table, mode).unwrap_or_default();
         let key_columns = load.carried().enumerate().filter(|(_, column)| key_names.contains(&column.name));
         let key = KeyColumns(key_columns.map(|(at, column)| (at, column.ty.clone())).collect());
-        let columns = load
-            .carried()
-            .filter_map(|column| Some(Carried { column: table.column_index(&column.name)?, form: ValueForm::Neutral }));
-        let scan = Scan::new(&*copy, table.clone().into(), columns.collect());
+        let stored =
+            |column: &Column| Some(Carried { column: table.column_index(&column.name)?, form: ValueForm::Neutral });
+        let columns = load.carried().filter_map(stored);
+        let scan = Scan::new(
+            &*copy,
+            table.clone().into(),
+            columns.filter(|carried| !table.columns[carried.column].absent).collect(),
+        );
         let mut existing_keys = HashSet::new();
         if !key_names.is_empty() {
             budget.check_working_size(entry.rows as usize * BYTES_PER_KEY, || {
                 format!("the keys that {} has in the target", table.name)
             })?;
             existing_keys.reserve(entry.rows as usize);
-            let key_scan =
-                Scan::new(&*copy, scan.table.clone(), key.0.iter().map(|(at, _)| scan.columns[*at]).collect());
+            let key_scan = Scan::new(
+                &*copy,
+                scan.table.clone(),
+                load.carried().filter(|column| key_names.contains(&column.name)).filter_map(stored).collect(),
+            );
             let key = KeyColumns(key.0.iter().enumerate().map(|(at, (_, ty))| (at, ty.clone())).collect());
             for chunk in copy.chunks(table).await? {
                 let mut batches = copy.read(&key_scan, &chunk).await?;
@@ -175,11 +186,12 @@ impl ExistingRows {
         self.matched_keys().len() as u64
     }
 
-    /// The existing rows that are not updated, chunk by chunk. `None` if no row is updated.
+    /// The existing rows that are not updated, chunk by chunk, with NULL in any new column. `None` if the existing files
+    /// can stay as they are.
     pub async fn without_updated_rows(&self) -> Result<Option<Vec<Batches>>> {
-        let mut updated = self.matched_keys();
+        let mut updated = if self.mode.updates() { self.matched_keys() } else { Vec::new() };
         updated.sort_unstable();
-        if updated.is_empty() || !self.mode.updates() {
+        if updated.is_empty() && self.scan.columns.len() == self.load.columns.len() {
             return Ok(None);
         } else if updated.windows(2).any(|pair| pair[0] == pair[1]) {
             return Err(duplicate_key_error(&self.load.table.name, &self.key_names));
@@ -189,9 +201,19 @@ impl ExistingRows {
             let copy = self.copy.clone();
             let scan = self.scan.clone();
             let updated = updated.clone();
-            let batches = stream::once(async move { copy.read(&scan, &chunk).await }).try_flatten().boxed();
+            let batches = stream::once(async move { copy.read(&scan, &chunk).await }).try_flatten();
+            let schema = self.load.schema();
+            let batches = batches.map(move |batch| with_new_columns(&batch?, &schema)).boxed();
             self.key.filter(batches, move |hash| hash.is_none_or(|hash| updated.binary_search(&hash).is_err()))
         };
         Ok(Some(self.copy.chunks(&self.entry.table).await?.into_iter().map(remaining).collect()))
     }
+}
+
+fn with_new_columns(batch: &RecordBatch, schema: &Schema) -> Result<RecordBatch> {
+    let column = |field: &FieldRef| {
+        let values = batch.column_by_name(field.name()).cloned();
+        (field.name().clone(), values.unwrap_or_else(|| new_null_array(field.data_type(), batch.num_rows())), true)
+    };
+    RecordBatch::try_from_iter_with_nullable(schema.fields().iter().map(column)).map_err(Error::internal)
 }

@@ -9,13 +9,16 @@ mod declaration;
 mod delta;
 mod delta_features;
 mod discover;
+mod dump;
 mod existing_rows;
 mod formats;
 mod lake_formats;
 mod layout;
 mod manifest;
+mod migration;
 mod partitions;
 mod replica_folder;
+mod runs;
 mod scan;
 mod single_file;
 mod source;
@@ -34,12 +37,19 @@ pub use formats::encoder::WriteOptions;
 pub use formats::text_writer::RowPrinter;
 use formats::{Cipher, ReadOptions};
 pub use replica_folder::LakeReplicaFolder;
+use runs::Retention;
 pub use source::FileSource;
 pub use store::{Store, StoreLocation};
 use veilflow_connectors::{Budget, Connector, Endpoint, Error, Result, Source, Target};
 pub use writer::write_files;
 
 pub const SCHEMES: &[&str] = &["file", "s3", "s3a", "gs", "az", "abfs", "abfss"];
+
+/// A target with one of these extensions is meant to be a file, and is not taken for a folder.
+const FILE_EXTENSIONS: &[&str] = &[
+    "7z", "avro", "backup", "bak", "bz2", "dmp", "dump", "gz", "lz4", "pgdump", "tar", "tgz", "txt", "xls", "xml",
+    "xz", "zip", "zst",
+];
 
 veilflow_connectors::register! { CONNECTOR }
 
@@ -53,7 +63,7 @@ const CONNECTOR: Connector = Connector {
             _ => Some(StoreLocation::parse(url, environment)?),
         };
         let read_options = ReadOptions::with_cipher(Cipher::of(environment));
-        Ok(Box::new(FilesEndpoint { place, read_options, encrypts: false }))
+        Ok(Box::new(FilesEndpoint { place, read_options, encrypts: false, copies_to_keep: None }))
     },
     is_server: false,
     options: declaration::OPTIONS,
@@ -67,6 +77,7 @@ struct FilesEndpoint {
     /// The format in these options also applies to a target.
     read_options: ReadOptions,
     encrypts: bool,
+    copies_to_keep: Option<usize>,
 }
 
 impl fmt::Display for FilesEndpoint {
@@ -81,6 +92,18 @@ impl Endpoint for FilesEndpoint {
         match key {
             "format" => self.read_options.format = Format::from_name(&values[0]),
             "encrypt" => self.encrypts = values[0] == "true",
+            "keep" => {
+                let count = values[0].parse().ok().filter(|count| *count > 0);
+                self.copies_to_keep = Some(count.ok_or_else(|| {
+                    Error::new("`keep` must be a whole number of 1 or more", "write a number such as 7")
+                })?);
+                if !self.to_string().contains(runs::RUN) {
+                    return Err(Error::new(
+                        "`keep` is for a target with `{run}` in its path",
+                        "add `{run}`, or remove `keep`",
+                    ));
+                }
+            }
             _ => self.read_options.set(key, values)?,
         }
         Ok(())
@@ -91,31 +114,61 @@ impl Endpoint for FilesEndpoint {
     }
 
     async fn open_source(&self, budget: Budget) -> Result<Arc<dyn Source>> {
-        Ok(Arc::new(FileSource::open(self.place.as_ref(), &self.read_options, budget).await?))
+        let Some(place) = &self.place else {
+            return Ok(Arc::new(FileSource::open(None, &self.read_options, budget).await?));
+        };
+        let place = runs::resolve_latest(place).await?;
+        if self.read_options.format.is_none()
+            && let Some(dump) = dump::DumpSource::open(&place, budget).await?
+        {
+            return Ok(Arc::new(dump));
+        }
+        Ok(Arc::new(FileSource::open(Some(&place), &self.read_options, budget).await?))
     }
 
     async fn open_target(&self, budget: Budget) -> Result<Arc<dyn Target>> {
-        let now = chrono::Utc::now().format("%Y%m%dT%H%M%SZ").to_string();
-        let place = self.place.as_ref().map(|place| place.replacing("{run}", &now));
+        let place = match &self.place {
+            Some(place) => Some(runs::resolve_latest(&place.replacing(runs::RUN, &runs::now())).await?),
+            None => None,
+        };
+        let retention = Retention(self.place.clone().zip(self.copies_to_keep));
         let name = place.as_ref().filter(|place| !place.is_local_folder()).map_or("", StoreLocation::name);
         let from_extension = Format::from_file_name(name).filter(|(format, _)| *format != Format::Parquet);
         let format = self.read_options.format.or(from_extension.map(|(format, _)| format));
-        if matches!(format, Some(Format::Orc | Format::Xlsx)) || name.ends_with(".sql") {
+        let dump_compression = dump::compression_of(name);
+        let is_other_file = from_extension.is_none()
+            && name
+                .rsplit_once('.')
+                .is_some_and(|(_, extension)| FILE_EXTENSIONS.contains(&&*extension.to_lowercase()));
+        if matches!(format, Some(Format::Orc | Format::Xlsx))
+            || dump_compression.map_or(is_other_file, |_| format.is_some())
+        {
             let message = format!("the target {self} has a format that Veilflow cannot write");
-            return Err(Error::new(message, "name a folder, or a .csv, .tsv, .json, .jsonl or .arrow file"));
+            return Err(Error::new(
+                message,
+                "name a folder, a .sql, .sql.gz or .sql.zst dump, or a .csv, .tsv, .json, .jsonl or .arrow file",
+            ));
         }
-        if self.encrypts && (place.is_none() || format.is_some_and(|format| format != Format::Parquet)) {
+        if self.copies_to_keep.is_some() && format == Some(Format::Delta) {
+            return Err(Error::new("`keep` cannot remove Delta tables", "remove `keep`, or `format`"));
+        }
+        if self.encrypts
+            && (place.is_none() || dump_compression.is_some() || format.is_some_and(|format| format != Format::Parquet))
+        {
             return Err(Error::new("only a folder of Parquet files can be encrypted", "remove `encrypt` or `format`"));
         }
         let cipher =
             self.encrypts.then(|| self.read_options.cipher.ok_or_else(|| Cipher::missing("`encrypt`"))).transpose()?;
         Ok(match place {
+            Some(place) if let Some(compression) = dump_compression => {
+                Arc::new(dump::DumpTarget::new(place, compression, retention, budget))
+            }
             Some(place) if from_extension.is_none() => {
-                Arc::new(target::FolderTarget::new(place, format, cipher, budget)?)
+                Arc::new(target::FolderTarget::new(place, format, cipher, retention, budget)?)
             }
             _ => {
                 let compression = from_extension.and_then(|(_, compression)| compression);
-                Arc::new(single_file::SingleFileTarget::new(place, format, compression, budget)?)
+                Arc::new(single_file::SingleFileTarget::new(place, format, compression, retention, budget)?)
             }
         })
     }

@@ -22,6 +22,9 @@ pub struct Manifest {
     /// In an object store, the files that this commit replaced. They are removed after the manifest is written.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<String>,
+    /// The tables of the previous manifest that the source no longer has.
+    #[serde(skip)]
+    pub dropped: std::collections::BTreeSet<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,17 +37,22 @@ pub struct Entry {
     /// The partition columns, whose values are in the names of the files' folders.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub partition_by: Vec<String>,
+    /// The [`veilflow_connectors::schema::origin`] of the run that wrote all the rows, and the table's id in its source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loaded_from: Option<(String, String)>,
 }
 
 impl Manifest {
     pub fn new(tables: Vec<Entry>, definitions: Definitions) -> Self {
-        Self { format_version: FORMAT_VERSION, tables, definitions, replaced: Vec::new() }
+        Self { format_version: FORMAT_VERSION, tables, definitions, replaced: Vec::new(), dropped: Default::default() }
     }
 
     /// Adds the tables of the previous manifest that this manifest does not replace.
     pub fn merge_over(mut self, mut previous: Self) -> Self {
         let names: std::collections::HashSet<_> = self.tables.iter().map(|entry| entry.table.name.clone()).collect();
-        previous.tables.retain(|entry| !names.contains(&entry.table.name));
+        previous.tables.retain(|entry| {
+            !names.contains(&entry.table.name) && !self.dropped.contains(&entry.table.name.to_string())
+        });
         for entry in &mut previous.tables {
             entry.table.definition.take_if(|id| self.definitions.find(id).is_some());
         }

@@ -20,6 +20,7 @@ use veilflow_connectors::{
 
 use crate::formats::encoder::{BlockBuffer, Encoder};
 use crate::formats::{TextEncoder, guard_warning, write_rows};
+use crate::runs::Retention;
 use crate::writer::{EncodeStats, Sink, Upload, encode, write_error};
 use crate::{FileSource, Format, StoreLocation, WriteOptions};
 
@@ -29,6 +30,7 @@ pub struct SingleFileTarget {
     place: Option<StoreLocation>,
     identity: String,
     write_options: WriteOptions,
+    retention: Retention,
 }
 
 impl SingleFileTarget {
@@ -36,6 +38,7 @@ impl SingleFileTarget {
         place: Option<StoreLocation>,
         format: Option<Format>,
         compression: Option<&'static str>,
+        retention: Retention,
         budget: Budget,
     ) -> Result<Self> {
         let format = format.unwrap_or(Format::Csv);
@@ -43,7 +46,12 @@ impl SingleFileTarget {
             return Err(Error::new("a Delta table cannot be a single file", "name a folder"));
         }
         let identity = place.as_ref().map_or("standard output".into(), StoreLocation::identity);
-        Ok(Self { place, identity, write_options: WriteOptions { format, compression, budget, cipher: None } })
+        Ok(Self {
+            place,
+            identity,
+            retention,
+            write_options: WriteOptions { format, compression, budget, cipher: None },
+        })
     }
 
     fn label(&self) -> String {
@@ -119,10 +127,7 @@ impl Target for SingleFileTarget {
     }
 
     async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
-        let folder = match self.place.as_ref().map(StoreLocation::parent) {
-            Some(StoreLocation::Local(folder)) => std::path::Path::new(".").join(folder).components().collect(),
-            _ => tempfile::env::temp_dir(),
-        };
+        let folder = self.place.as_ref().map_or_else(tempfile::env::temp_dir, StoreLocation::scratch_folder);
         let mut target = self.clone();
         target.write_options.compression = work.options.compression.or(self.write_options.compression);
         let created_folders = CreatedFolders::up_to(&folder)?;
@@ -222,11 +227,12 @@ impl Staging for SingleFileStaging {
             let mut output = WriterSink(BlockBuffer::default(), std::io::stdout());
             self.concatenate(output.0.clone(), &mut output).await?;
         }
+        let leftovers = self.target.retention.prune().await;
         let tallies =
             receipts.iter().map(|load_receipts| self.work.options.mode.count_outcome(total_rows(load_receipts), 0));
         let guarded_formulas = self.guarded_formulas.load(Ordering::Relaxed);
         let warnings = self.work.loads.iter().filter_map(|load| guard_warning(&load.table.name, guarded_formulas));
-        Ok(CommitOutcome { load_counts: tallies.collect(), warnings: warnings.collect() })
+        Ok(CommitOutcome { load_counts: tallies.collect(), warnings: warnings.chain(leftovers).collect() })
     }
 
     async fn abort(&self, _: bool) -> Result<()> {

@@ -133,6 +133,10 @@ impl Source for FileSource {
         self.discovered.archive.as_ref()
     }
 
+    fn has_manifest(&self) -> bool {
+        self.discovered.has_manifest
+    }
+
     fn max_readers(&self) -> usize {
         let largest_unit =
             self.discovered.files.values().flat_map(|files| &**files).map(|file| file.reader.min_memory_bytes()).max();

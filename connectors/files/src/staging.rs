@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
 use veilflow_connectors::error::fail_on_blocking;
 use veilflow_connectors::recast::recast;
+use veilflow_connectors::schema::origin;
 use veilflow_connectors::target::drain;
 use veilflow_connectors::{
     Batches, CommitOutcome, FinishedChunk, Load, Mode, Receipt, Result, Staging, Target, TargetWork, WrittenFile,
@@ -134,11 +135,15 @@ impl Staging for FolderStaging {
             }
             load_counts.push(self.work.options.mode.count_outcome(total_rows(receipts), matched));
             let rows = files.iter().map(|file| file.rows).sum();
-            entries.push(Entry { table, rows, files, run, partition_by: load.partition_names() });
+            let loaded_from = origin(&self.work).map(|origin| (origin, load.source_id.clone()));
+            entries.push(Entry { table, rows, files, run, partition_by: load.partition_names(), loaded_from });
         }
         failpoint("committing")?;
         fail_on_blocking(self.target.inspect(&self.work).await?.1)?;
-        warnings.extend(self.transaction.publish(Manifest::new(entries, self.work.definitions.clone())).await?);
+        let mut manifest = Manifest::new(entries, self.work.definitions.clone());
+        manifest.dropped = self.target.migration(&self.work, &self.loads).await?.dropped;
+        warnings.extend(self.transaction.publish(manifest).await?);
+        warnings.extend(self.target.retention.prune().await);
         Ok(CommitOutcome { load_counts, warnings })
     }
 

@@ -84,6 +84,14 @@ impl StoreLocation {
         path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
     }
 
+    /// The folder for the private files from which this file is put together.
+    pub fn scratch_folder(&self) -> PathBuf {
+        match self.parent() {
+            Self::Local(folder) => Path::new(".").join(folder).components().collect(),
+            Self::Cloud { .. } => tempfile::env::temp_dir(),
+        }
+    }
+
     pub fn is_local_folder(&self) -> bool {
         matches!(self, Self::Local(path) if path.is_dir())
     }
@@ -190,6 +198,18 @@ impl Store {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             read => read.map(Some).map_err(|error| self.failed("read", path, &error)),
         }
+    }
+
+    /// Removes files, and the local folders that this leaves empty.
+    pub async fn remove_files(&self, paths: &[String]) -> Result<()> {
+        self.remove(paths.iter().map(|path| self.path(path)).collect::<Result<_>>()?).await?;
+        if let StoreLocation::Local(root) = &self.place {
+            for path in paths {
+                let mut folders = Path::new(path).ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
+                let _ = folders.try_for_each(|folder| std::fs::remove_dir(root.join(folder)));
+            }
+        }
+        Ok(())
     }
 
     pub async fn remove(&self, paths: Vec<StorePath>) -> Result<()> {

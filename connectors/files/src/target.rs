@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use veilflow_connectors::error::target_is_busy;
 use veilflow_connectors::recast::{recast, recast_load};
+use veilflow_connectors::schema::Migration;
 use veilflow_connectors::{
     Archive, ArchiveTarget, Batches, Budget, ChunkId, Diagnostic, Error, LakeTarget, Load, Mode, Receipt,
     ReplicaFolder, Result, Source, Staging, TableName, Target, TargetCapabilities, TargetCheck, TargetWork,
@@ -15,6 +16,8 @@ use veilflow_connectors::{
 use crate::commit::{self, CommitProtocol, FolderContents};
 use crate::formats::{Cipher, ReadOptions};
 use crate::layout::folder_name;
+use crate::manifest::Manifest;
+use crate::runs::Retention;
 use crate::staging::FolderStaging;
 use crate::{FileSource, Format, LakeReplicaFolder, Store, StoreLocation, WriteOptions, existing_rows, write_files};
 
@@ -26,14 +29,21 @@ pub struct FolderTarget {
     pub protocol: Arc<dyn CommitProtocol>,
     pub budget: Budget,
     cipher: Option<Cipher>,
+    pub retention: Retention,
 }
 
 impl FolderTarget {
-    pub fn new(place: StoreLocation, format: Option<Format>, cipher: Option<Cipher>, budget: Budget) -> Result<Self> {
+    pub fn new(
+        place: StoreLocation,
+        format: Option<Format>,
+        cipher: Option<Cipher>,
+        retention: Retention,
+        budget: Budget,
+    ) -> Result<Self> {
         let format = format.unwrap_or(Format::Parquet);
         let identity = place.identity();
         let protocol = commit::protocol_for(&place, format)?;
-        Ok(Self { place, identity, format, protocol, budget, cipher })
+        Ok(Self { place, identity, format, protocol, budget, cipher, retention })
     }
 
     /// Returns each load in its stored types with the current contents of its folder, and the findings about the
@@ -50,7 +60,7 @@ impl FolderTarget {
         }
         for (load, contents) in work.loads.iter().zip(self.protocol.contents(work).await?) {
             let stored = recast_load(load, |column| self.format.storage_type(&column.ty));
-            let load = self.protocol.adapt_load(stored, &contents).unwrap_or_else(|error| {
+            let load = self.protocol.adapt_load(stored, &contents, &work.options).unwrap_or_else(|error| {
                 diagnostics.push(error.into());
                 load.clone()
             });
@@ -58,6 +68,17 @@ impl FolderTarget {
             loads.push((load, contents));
         }
         Ok((loads, diagnostics))
+    }
+
+    /// `loads` are in their stored types.
+    pub async fn migration(&self, work: &TargetWork, loads: &[Load]) -> Result<Migration> {
+        let entries = match self.format {
+            Format::Delta => {
+                self.protocol.contents(work).await?.into_iter().filter_map(|contents| contents.entry).collect()
+            }
+            _ => Manifest::read_or_empty(&self.place.open()?).await?.tables,
+        };
+        Ok(crate::migration::plan(work, loads, &entries))
     }
 
     /// `name` is the number and the tag that go into the file names.
@@ -119,6 +140,7 @@ impl Target for FolderTarget {
             writers: self.budget.workers(),
             can_resume: self.protocol.can_resume(),
             has_partitions: true,
+            stores_definitions: self.format != Format::Delta,
             compressions: self.format.compressions(),
             ..TargetCapabilities::PLAIN
         }
@@ -141,7 +163,10 @@ impl Target for FolderTarget {
     }
 
     async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {
-        Ok(self.inspect(work).await?.1.into())
+        let (loads, diagnostics) = self.inspect(work).await?;
+        let loads: Vec<Load> = loads.into_iter().map(|(load, _)| load).collect();
+        let schema_changes = self.migration(work, &loads).await?.changes;
+        Ok(TargetCheck { schema_changes, ..diagnostics.into() })
     }
 
     async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {

@@ -37,6 +37,11 @@ impl<'a> Upload<'a> {
         Ok(Self { store, path, writer, hasher: blake3::Hasher::new(), blocks: BlockBuffer::default() })
     }
 
+    pub async fn put(&mut self, block: Vec<u8>) -> Result<()> {
+        self.hasher.update(&block);
+        self.writer.put(block.into()).await.map_err(|error| self.store.failed("write", &self.path, &error))
+    }
+
     /// Completes the upload if encoding succeeded, and aborts it otherwise.
     pub async fn finish(mut self, stats: Result<EncodeStats>) -> Result<WrittenFile> {
         if stats.is_err() {
@@ -97,8 +102,7 @@ pub trait Sink: Send {
 impl Sink for Upload<'_> {
     async fn send(&mut self) -> Result<()> {
         for block in self.blocks.take() {
-            self.hasher.update(&block);
-            self.writer.put(block.into()).await.map_err(|error| self.store.failed("write", &self.path, &error))?;
+            self.put(block).await?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use veilflow_connectors::schema::{UNSEEN_ROUTINES, UNSEEN_TABLES};
 use veilflow_connectors::tokens::Token;
 use veilflow_connectors::{
     Catalog, Definition, DefinitionKind, Definitions, Dependency, Member, PortableDefinition, Result, SequencePosition,
@@ -16,6 +17,11 @@ use crate::grants::Grants;
 use crate::names::{NameScope, sequence_calls, tokenize};
 
 type Rows = Vec<Vec<String>>;
+
+/// A view, routine or trigger, with the statement that sets its `sql_mode` and the one that creates it.
+pub type StoredObject = (Definition, Result<[String; 2]>);
+
+pub const EVENT_OBSTACLE: &str = "it is a scheduled event, and would start running in the copy";
 
 /// Lists the kind and name of each function and procedure.
 pub fn routines(session: &mut dyn Session) -> Result<Rows> {
@@ -36,7 +42,7 @@ pub fn sequences(session: &mut dyn Session) -> Result<Rows> {
 /// Lists the table and name of each trigger, in firing order.
 pub fn triggers(session: &mut dyn Session) -> Result<Rows> {
     let sql = "SELECT EVENT_OBJECT_TABLE, TRIGGER_NAME FROM information_schema.TRIGGERS
-               WHERE TRIGGER_SCHEMA = DATABASE() ORDER BY 1, ACTION_ORDER";
+               WHERE TRIGGER_SCHEMA = DATABASE() ORDER BY 1, ACTION_ORDER, 2";
     session.texts(sql, 2)
 }
 
@@ -44,9 +50,19 @@ pub fn triggers(session: &mut dyn Session) -> Result<Rows> {
 pub fn show_create(session: &mut dyn Session, kind: &str, name: &str) -> Result<[String; 2]> {
     let dialect = session.dialect();
     let row = session.texts(&format!("SHOW CREATE {kind} {}", dialect.quote(name)), 3)?.concat();
+    Ok([set_mode(&row[1]), row[2].clone()])
+}
+
+pub fn set_mode(modes: &str) -> String {
     // MySQL 8 rejects this mode, which MariaDB enables by default.
-    let modes: Vec<&str> = row[1].split(',').filter(|mode| *mode != "NO_AUTO_CREATE_USER").collect();
-    Ok([format!("SET sql_mode = {}", dialect.literal(&modes.join(","))), row[2].clone()])
+    let modes: Vec<&str> = modes.split(',').filter(|mode| *mode != "NO_AUTO_CREATE_USER").collect();
+    format!("SET sql_mode = {}", crate::dialect::MYSQL.literal(&modes.join(",")))
+}
+
+/// `order` is the trigger's position among all triggers, which keeps the order in which they fire.
+pub fn trigger(table: &str, name: &str, order: usize) -> Definition {
+    let owner = Some(table_id(&veilflow_connectors::TableName::bare(table)));
+    Definition { owner, ..new_definition(DefinitionKind::Trigger, format!("trigger {order:05} {name}"), name) }
 }
 
 fn mentioned_names(sql: &str) -> HashSet<String> {
@@ -60,12 +76,12 @@ fn column_needs(table: &Table, mentioned: &HashSet<String>) -> Vec<Dependency> {
         .collect()
 }
 
-fn new_definition(kind: DefinitionKind, id: String, name: &str) -> Definition {
+pub fn new_definition(kind: DefinitionKind, id: String, name: &str) -> Definition {
     Definition { system: SYSTEM.into(), id, kind, name: name.into(), ..Definition::default() }
 }
 
 /// Marks a definition as one that cannot be copied.
-fn with_obstacle(definition: Definition, reason: &str) -> Definition {
+pub fn with_obstacle(definition: Definition, reason: &str) -> Definition {
     Definition { obstacle: Some(reason.into()), ..definition }
 }
 
@@ -73,7 +89,7 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog, is_in_snapshot: bool) 
     let dialect = session.dialect();
     let mut definitions = hidden_object_placeholders(session, catalog)?;
     let mut table_statements = Vec::new();
-    let mut stored_objects: Vec<(Definition, Result<[String; 2]>)> = Vec::new();
+    let mut stored_objects: Vec<StoredObject> = Vec::new();
     for table in &catalog.tables {
         let id = table_id(&table.name);
         let name = &table.name.name;
@@ -100,14 +116,12 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog, is_in_snapshot: bool) 
         stored_objects.push((routine, show_create(session, &row[0], &row[1])));
     }
     for (row, order) in triggers(session)?.iter().zip(0..) {
-        let owner = Some(table_id(&veilflow_connectors::TableName::bare(&row[0])));
-        let trigger = new_definition(DefinitionKind::Trigger, format!("trigger {order:05} {}", row[1]), &row[1]);
-        stored_objects.push((Definition { owner, ..trigger }, show_create(session, "trigger", &row[1])));
+        stored_objects.push((trigger(&row[0], &row[1], order), show_create(session, "trigger", &row[1])));
     }
     let events = "SELECT EVENT_NAME FROM information_schema.EVENTS WHERE EVENT_SCHEMA = DATABASE()";
     for name in session.texts(events, 1)?.concat() {
         let event = new_definition(DefinitionKind::Other, format!("event {name}"), &name);
-        definitions.push(with_obstacle(event, "it is a scheduled event, and would start running in the copy"));
+        definitions.push(with_obstacle(event, EVENT_OBSTACLE));
     }
     let packages = "SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE() \
                     AND ROUTINE_TYPE = 'PACKAGE'";
@@ -115,12 +129,25 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog, is_in_snapshot: bool) 
         let package = new_definition(DefinitionKind::Other, format!("package {name}"), &name);
         definitions.push(with_obstacle(package, "Veilflow does not copy packages"));
     }
+    let databases = session.texts("SHOW DATABASES", 1)?.iter().map(|row| row[0].to_lowercase()).collect();
+    Ok(assemble(catalog, databases, definitions, table_statements, stored_objects))
+}
+
+/// Adds the definitions of the tables and the stored objects to `definitions`. `databases` are the lowercase names of
+/// the server's databases.
+pub fn assemble(
+    catalog: &Catalog,
+    databases: HashSet<String>,
+    mut definitions: Vec<Definition>,
+    table_statements: Vec<(&Table, String)>,
+    stored_objects: Vec<StoredObject>,
+) -> Definitions {
     let objects = definitions.iter().chain(stored_objects.iter().map(|(definition, _)| definition));
     let table_names = catalog.tables.iter().map(|table| &table.name.name);
     let object_names = objects.clone().map(|definition| &definition.name).chain(table_names);
     let names = NameScope {
         database: catalog.default_schema.clone().unwrap_or_default().to_lowercase(),
-        databases: session.texts("SHOW DATABASES", 1)?.iter().map(|row| row[0].to_lowercase()).collect(),
+        databases,
         objects: object_names.map(|name| name.to_lowercase()).collect(),
     };
     let callable = objects.filter(|object| object.kind.is_routine() || object.kind == DefinitionKind::Sequence);
@@ -134,7 +161,7 @@ pub fn read(session: &mut dyn Session, catalog: &Catalog, is_in_snapshot: bool) 
     );
     definitions
         .extend(stored_objects.into_iter().map(|(definition, source)| dependencies.complete(definition, source)));
-    Ok(definitions.into())
+    definitions.into()
 }
 
 /// Returns a placeholder for each kind of object that the user lacks the privileges to list.
@@ -147,9 +174,9 @@ fn hidden_object_placeholders(session: &mut dyn Session, catalog: &Catalog) -> R
         .any(|privilege| grants.allow(privilege, None))
         || grants.allow_everywhere("SELECT");
     let kinds = [
-        ("other tables", grants.allow("SELECT", None)),
+        (UNSEEN_TABLES, grants.allow("SELECT", None)),
         ("triggers", sees_triggers),
-        ("routines", sees_routines),
+        (UNSEEN_ROUTINES, sees_routines),
         ("events", grants.allow("EVENT", None)),
     ];
     let placeholder = |(kind, _): (&str, bool)| Definition {

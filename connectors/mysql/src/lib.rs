@@ -3,6 +3,7 @@
 mod binlog;
 mod definitions;
 pub mod dialect;
+mod dump;
 mod events;
 mod grants;
 mod json_numbers;
@@ -35,6 +36,7 @@ const CONNECTOR: Connector = Connector {
     schemes: &["mysql", "mariadb"],
     parse: |url, environment| Ok(Box::new(Database::new(Server::parse(url, environment)?))),
     options: &[veilflow_sql::INVALID_DATES],
+    dump: Some(&dump::DIALECT),
     connection_types: &[
         ConnectionType::server(&["mysql"], "MySQL", PROPERTIES, |profile| locate("mysql", profile)),
         ConnectionType::server(&["mariadb"], "MariaDB", PROPERTIES, |profile| locate("mariadb", profile)),

@@ -165,7 +165,7 @@ fn send(session: &mut MySqlSession, prefix: &str, body: &mut RowBuffer) -> Resul
     Ok(rows)
 }
 
-fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
+pub fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
     let start = out.len();
     out.resize(start + 2 * bytes.len(), 0);
     hex::encode_to_slice(bytes, &mut out[start..]).ok();

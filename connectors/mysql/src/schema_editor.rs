@@ -28,7 +28,12 @@ impl MySqlSession {
         };
         let grant = |row: &Vec<String>| {
             let privileges = row[2].replace("Grant", "GRANT OPTION");
-            format!("GRANT {privileges} ON {kind} {} TO {}@{}", dialect.quote(&routine.name), dialect.literal(&row[0]), dialect.literal(&row[1]))
+            format!(
+                "GRANT {privileges} ON {kind} {} TO {}@{}",
+                dialect.quote(&routine.name),
+                dialect.literal(&row[0]),
+                dialect.literal(&row[1])
+            )
         };
         Ok(Some(rows.iter().map(grant).collect()))
     }
@@ -37,9 +42,15 @@ impl MySqlSession {
     fn compound(&self, steps: &[Step]) -> String {
         let dialect = self.dialect();
         let block = |(position, step): (usize, &Step)| {
-            let statements = step.statements.iter().map(|sql| format!("EXECUTE IMMEDIATE {};", dialect.literal(sql))).joined("\n");
-            let handler = format!("DECLARE EXIT HANDLER FOR SQLEXCEPTION SET @veilflow_failed = CONCAT(@veilflow_failed, '{position} ');");
-            format!("BEGIN {} SET @veilflow_step = {position};\n{statements} END;", if step.is_optional { &handler } else { "" })
+            let statements =
+                step.statements.iter().map(|sql| format!("EXECUTE IMMEDIATE {};", dialect.literal(sql))).joined("\n");
+            let handler = format!(
+                "DECLARE EXIT HANDLER FOR SQLEXCEPTION SET @veilflow_failed = CONCAT(@veilflow_failed, '{position} ');"
+            );
+            format!(
+                "BEGIN {} SET @veilflow_step = {position};\n{statements} END;",
+                if step.is_optional { &handler } else { "" }
+            )
         };
         format!("BEGIN NOT ATOMIC SET @veilflow_failed = '';\n{} END", steps.iter().enumerate().map(block).joined("\n"))
     }
@@ -53,14 +64,21 @@ impl SchemaEditor for MySqlSession {
     fn removal(&mut self, object: &Definition, table: &str, is_succeeded: bool) -> Result<Removal> {
         let dialect = self.dialect();
         let name = dialect.quote(&object.name);
-        let mut removal = Removal { drop: vec![drop_statement(dialect, object)], recreate: object.statements.clone(), ..Removal::default() };
+        let mut removal = Removal {
+            drop: vec![drop_statement(dialect, object)],
+            recreate: object.statements.clone(),
+            ..Removal::default()
+        };
         match object.kind {
             DefinitionKind::Check => {
                 removal.drop = vec![format!("ALTER TABLE {table} DROP CONSTRAINT {name}")];
-                removal.recreate = vec![format!("ALTER TABLE {table} ADD CONSTRAINT {name} {}", object.statements.concat())];
+                removal.recreate =
+                    vec![format!("ALTER TABLE {table} ADD CONSTRAINT {name} {}", object.statements.concat())];
             }
             DefinitionKind::Trigger => removal.recreate = triggers::definition(self, &object.name)?.into(),
-            DefinitionKind::Sequence => removal.recreate.extend(object.position.map(|position| format!("DO SETVAL({name}, {}, 0)", position.value))),
+            DefinitionKind::Sequence => removal
+                .recreate
+                .extend(object.position.map(|position| format!("DO SETVAL({name}, {}, 0)", position.value))),
             // Dropping a routine drops its grants.
             DefinitionKind::Function if is_succeeded && self.is_mariadb() => {
                 removal.drop.clear();
@@ -90,10 +108,25 @@ impl SchemaEditor for MySqlSession {
     }
 
     fn add_partitions(&self, table: &str, wanted_options: &str, actual_options: &str) -> Option<String> {
-        let partitioning = |options: &str| Some(options[options.find("PARTITION BY")?..].trim_end_matches("*/").trim_end().to_owned());
+        let partitioning =
+            |options: &str| Some(options[options.find("PARTITION BY")?..].trim_end_matches("*/").trim_end().to_owned());
         let (wanted, actual) = partitioning(wanted_options).zip(partitioning(actual_options))?;
         let new = wanted.strip_prefix(actual.strip_suffix(')')?)?.strip_prefix(',')?;
         Some(format!("ALTER TABLE {table} ADD PARTITION ({new}"))
+    }
+
+    fn drop_swapped(&mut self, hidden: &str, successor: Option<&str>) -> Result<bool> {
+        let drop = format!("DROP TABLE {hidden}");
+        self.execute("SET foreign_key_checks = 1")?;
+        let is_referenced = self.execute(&drop).is_err();
+        self.execute("SET foreign_key_checks = 0")?;
+        if is_referenced {
+            self.execute(&drop)?;
+            // A key whose parent is gone attaches to the next table of that name, and then follows it.
+            successor
+                .map_or(Ok(()), |name| self.execute(&format!("RENAME TABLE {name} TO {hidden}, {hidden} TO {name}")))?;
+        }
+        Ok(is_referenced)
     }
 
     fn run_to_completion(&mut self, steps: &[Step]) -> Result<Vec<usize>> {

@@ -8,7 +8,9 @@ use mysql::{Conn, Value};
 use regex::Regex;
 use veilflow_connectors::tokens::{MYSQL, splice, tokens};
 use veilflow_connectors::{Catalog, Column, Definitions, Diagnostic, Error, Result, ServerErrorKind, TableName};
-use veilflow_sql::{CurrentDatabase, Dialect, EncodedBatches, Listing, RowSink, SchemaEditor, Session, TableFingerprints, Toggle};
+use veilflow_sql::{
+    CurrentDatabase, Dialect, EncodedBatches, Listing, RowSink, SchemaEditor, Session, TableFingerprints, Toggle,
+};
 
 use crate::dialect::ServerVariant;
 use crate::grants::Grants;

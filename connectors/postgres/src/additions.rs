@@ -18,15 +18,24 @@ fn name_of(definition: &Definition) -> String {
 /// The statement that adds a column, if the existing rows can do without a value for it.
 pub fn column(table: &Definition, column: &Column, gaps: &TargetGaps) -> Option<String> {
     let clause = ddl::column_with_type(&column.name, &ddl::column_type(column), column, gaps);
-    (column.nullable && column.generated_from.is_none()).then(|| format!("ALTER TABLE {} ADD COLUMN {clause}", name_of(table)))
+    (column.nullable && column.generated_from.is_none())
+        .then(|| format!("ALTER TABLE {} ADD COLUMN {clause}", name_of(table)))
 }
 
 /// The statements that add a partition to its table, or an enum's new labels to the target's version of it.
-pub fn statements(definition: &Definition, unit: &Definition, existing_types: &HashMap<String, Option<String>>) -> Vec<String> {
+pub fn statements(
+    definition: &Definition,
+    unit: &Definition,
+    existing_types: &HashMap<String, Option<String>>,
+) -> Vec<String> {
     match (definition.kind, &definition.shape, existing_types.get(&definition.id)) {
         (DefinitionKind::Partition, Some(shape), _) => {
             let like = format!("LIKE {} INCLUDING DEFAULTS INCLUDING CONSTRAINTS INCLUDING GENERATED", name_of(unit));
-            [vec![format!("CREATE TABLE {} ({like}){}", name_of(definition), shape.tail)], definition.statements.clone()].concat()
+            [
+                vec![format!("CREATE TABLE {} ({like}){}", name_of(definition), shape.tail)],
+                definition.statements.clone(),
+            ]
+            .concat()
         }
         (DefinitionKind::Type, _, Some(Some(existing))) => new_labels(definition, existing).unwrap_or_default(),
         _ => Vec::new(),
@@ -54,7 +63,9 @@ fn new_labels(definition: &Definition, existing: &str) -> Option<Vec<String>> {
 
 async fn run(session: &Session, migration: &Migration, names: &NameMap, is_due: impl Fn(&Part) -> bool) -> Result<()> {
     let parts = migration.additions.values().flatten().filter(|part| is_due(part));
-    let steps = parts.flat_map(|part| part.statements.iter().map(move |sql| (format!("add the {}", part.label), names.rewrite(None, sql))));
+    let steps = parts.flat_map(|part| {
+        part.statements.iter().map(move |sql| (format!("add the {}", part.label), names.rewrite(None, sql)))
+    });
     session.run_all(steps.collect()).await
 }
 

@@ -10,59 +10,59 @@ use crate::SYSTEM;
 use crate::connect::Session;
 use crate::types::Types;
 
-#[derive(Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Relation {
     pub oid: u32,
     pub name: TableName,
-    definition: String,
+    pub definition: String,
     /// `relkind`.
     pub kind: char,
-    storage: String,
-    hides_rows: bool,
+    pub storage: String,
+    pub hides_rows: bool,
     /// An extension's table is listed only if it has foreign keys to ordinary tables.
     #[serde(rename = "is_of_extension")]
     pub belongs_to_extension: bool,
-    is_hypertable: bool,
+    pub is_hypertable: bool,
     #[serde(rename = "is_not_replayed")]
-    is_unlogged_on_standby: bool,
-    partitions: Vec<TableName>,
-    inherits: Vec<TableName>,
+    pub is_unlogged_on_standby: bool,
+    pub partitions: Vec<TableName>,
+    pub inherits: Vec<TableName>,
     pub columns: Vec<Attribute>,
-    unique_keys: Vec<UniqueIndex>,
-    indexed: Vec<String>,
-    foreign_keys: Vec<ForeignKey>,
+    pub unique_keys: Vec<UniqueIndex>,
+    pub indexed: Vec<String>,
+    pub foreign_keys: Vec<ForeignKey>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Attribute {
     pub name: String,
-    number: u32,
+    pub number: u32,
     pub type_oid: u32,
-    modifier: i32,
+    pub modifier: i32,
     pub type_name: String,
-    not_null: bool,
+    pub not_null: bool,
     /// `None` if the table has been dropped since the snapshot.
-    readable: Option<bool>,
-    collation: Option<String>,
-    ignores_case: bool,
-    ignores_accents: bool,
+    pub readable: Option<bool>,
+    pub collation: Option<String>,
+    pub ignores_case: bool,
+    pub ignores_accents: bool,
     /// Whether the column has a default, or is an identity column.
     #[serde(rename = "fills_itself")]
     pub has_default: bool,
     #[serde(rename = "always_counts")]
     pub is_always_identity: bool,
-    is_identity: bool,
+    pub is_identity: bool,
     #[serde(rename = "may_name_objects")]
-    database_has_large_objects: bool,
-    expression: Option<String>,
-    generated_from: Option<Vec<String>>,
+    pub database_has_large_objects: bool,
+    pub expression: Option<String>,
+    pub generated_from: Option<Vec<String>>,
 }
 
-#[derive(Deserialize)]
-struct UniqueIndex {
-    is_primary: bool,
+#[derive(Clone, Default, Deserialize)]
+pub struct UniqueIndex {
+    pub is_primary: bool,
     #[serde(flatten)]
-    key: UniqueKey,
+    pub key: UniqueKey,
 }
 
 /// Reads the relations that match an SQL condition on `nspname` and `relname`, and the types of their columns.

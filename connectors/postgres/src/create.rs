@@ -148,7 +148,7 @@ pub async fn link(
 
 /// Whether this is a foreign key that the source declares but does not enforce. Adding it may fail although the rows
 /// are a faithful copy.
-fn is_unenforced_key(definition: &Definition) -> bool {
+pub fn is_unenforced_key(definition: &Definition) -> bool {
     definition.kind == DefinitionKind::ForeignKey
         && definition.is_unchecked
         && !definition.statements.iter().any(|sql| sql.ends_with("NOT VALID"))

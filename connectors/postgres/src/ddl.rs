@@ -1,11 +1,11 @@
 //! Builds the DDL for columns, and the definitions for tables that come from another system.
 
-use crate::names::QualifiedName;
 use std::collections::HashSet;
 
 use veilflow_connectors::sql::{checks, create_index, default_value, foreign_key, quote, unique_constraints};
 use veilflow_connectors::{Column, Definition, DefinitionKind, Definitions, Dependency, Member, TargetWork, Type};
 
+use crate::names::QualifiedName;
 use crate::types::type_name;
 use crate::{SYSTEM, qualified, schema_of};
 

@@ -65,12 +65,15 @@ async fn query(session: &Session, with_details: bool, target_relations: Option<&
     };
     let paragraphs: Vec<&str> = include_str!("definitions.sql").split("\n\n").filter(is_wanted).collect();
     let query = paragraphs.join("\n").replace("$WHOLE", &with_details.to_string());
-    Ok(query.replace("$IS_TARGET", &target_relations.is_some().to_string()).replace("$RELATIONS", target_relations.unwrap_or("true")))
+    Ok(query
+        .replace("$IS_TARGET", &target_relations.is_some().to_string())
+        .replace("$RELATIONS", target_relations.unwrap_or("true")))
 }
 
 /// The ids of the database's top-level objects. For a type, the statement that would create it is returned too.
 pub async fn existing_objects(session: &Session, wanted: &Definitions) -> Result<Vec<(String, Option<String>)>> {
-    let is_uncommon = |kind| (DefinitionKind::Extension..DefinitionKind::Sequence).contains(&kind) || kind == DefinitionKind::Other;
+    let is_uncommon =
+        |kind| (DefinitionKind::Extension..DefinitionKind::Sequence).contains(&kind) || kind == DefinitionKind::Other;
     if !wanted.iter().any(|definition| is_uncommon(definition.kind)) {
         let query = "SELECT to_json(array(
             SELECT json_build_array('relation ' || oid::regclass, NULL) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'v', 'm', 'f', 'S')

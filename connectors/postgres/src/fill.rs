@@ -124,7 +124,11 @@ impl<'a> TableFiller<'a> {
             };
             (format!("lock {}", existing.table.name), format!("LOCK {} IN {clause} MODE", existing.rows()))
         };
-        lock_all(session, self.load_plan.rebuild.locks().into_iter().chain(self.tables().iter().enumerate().map(lock)).collect()).await?;
+        lock_all(
+            session,
+            self.load_plan.rebuild.locks().into_iter().chain(self.tables().iter().enumerate().map(lock)).collect(),
+        )
+        .await?;
         self.load_plan.target_state.confirm(session).await?;
         if self.mode == Mode::Create {
             let has_rows = self.load_plan.target_state.have_rows(session).await?;

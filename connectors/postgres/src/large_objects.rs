@@ -93,7 +93,9 @@ async fn replaceable(session: &Session, load_plan: &PostgresLoadPlan) -> Result<
     if replaced.is_empty() {
         return Ok(None);
     }
-    let oids = number_array(tables.iter().map(|existing| existing.relation.oid).chain(removed.iter().map(|(relation, _)| relation.oid)));
+    let oids = number_array(
+        tables.iter().map(|existing| existing.relation.oid).chain(removed.iter().map(|(relation, _)| relation.oid)),
+    );
     let others = format!(
         "SELECT to_json(array(
             SELECT format(' EXCEPT SELECT %I::oid FROM ONLY %s', attname, c.oid::regclass)

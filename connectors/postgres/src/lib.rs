@@ -9,6 +9,7 @@ mod create;
 mod ddl;
 mod decode;
 mod definitions;
+mod dump;
 mod editor;
 mod encode;
 mod error;
@@ -67,6 +68,7 @@ const CONNECTOR: Connector = Connector {
     schemes: &["postgres", "postgresql"],
     parse: |url, environment| Ok(Box::new(Settings::parse(url, environment)?)),
     connection_types: &[CONNECTION_TYPE],
+    dump: Some(&dump::DIALECT),
     ..Connector::SERVER
 };
 

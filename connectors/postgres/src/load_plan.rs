@@ -1,20 +1,21 @@
 //! Inspects a target database, plans the load, and reports the problems that would prevent the run.
 
-use veilflow_connectors::schema::{Migration, Part};
-use crate::outlines::{Translation, key_of, outlines, units};
-use crate::rebuild::Rebuild;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
+use veilflow_connectors::schema::{Migration, Part};
 use veilflow_connectors::sql::{Joined, literal, quote};
 use veilflow_connectors::{
-    Definition, DefinitionKind, Definitions, Diagnostic, FollowSchema, Result, TargetCheck, TargetWork, left_out_warnings,
+    Definition, DefinitionKind, Definitions, Diagnostic, FollowSchema, Result, TargetCheck, TargetWork,
+    left_out_warnings,
 };
 
 use crate::connect::Session;
 use crate::ddl::{self, TargetGaps};
 use crate::names::{NameMap, QualifiedName, canonical, has_text_body};
+use crate::outlines::{Translation, key_of, outlines, units};
+use crate::rebuild::Rebuild;
 use crate::schema_plan::{SchemaPlan, published_names, target_schema};
 use crate::target_state::TargetState;
 use crate::{STAGING, definitions, schema_of, schema_record};
@@ -112,7 +113,10 @@ impl DatabaseInfo {
 
     /// The source's and the target's name for each object of an extension that the two have in different schemas.
     fn relocated_names(&self, definitions: &Definitions) -> Vec<(QualifiedName, QualifiedName)> {
-        let source_schemas: HashMap<&String, &String> = definitions.of_kind(DefinitionKind::Extension).filter_map(|extension| Some((&extension.name, extension.other_name.as_ref()?))).collect();
+        let source_schemas: HashMap<&String, &String> = definitions
+            .of_kind(DefinitionKind::Extension)
+            .filter_map(|extension| Some((&extension.name, extension.other_name.as_ref()?)))
+            .collect();
         let names = |(extension, name): &(String, String)| {
             let from = (*source_schemas.get(extension)?).clone();
             Some(((from, name.clone()), (self.extensions.get(extension)?.0.clone()?, name.clone())))
@@ -145,24 +149,39 @@ impl<'a> ExistingObjects<'a> {
         let mut existing = Self { work, published, loads, by_id: HashMap::new(), keys: HashMap::new() };
         let present: HashMap<_, _> = present.into_iter().map(|(id, sql)| (key_of(&id), sql)).collect();
         let top_level = definitions.iter().filter(|definition| definition.owner.is_none());
-        existing.keys = top_level.map(|definition| (definition.id.clone(), key_of(&existing.id_in_target(definition)))).collect();
-        existing.by_id = existing.keys.iter().filter_map(|(id, key)| Some((id.clone(), present.get(key)?.clone()))).collect();
+        existing.keys =
+            top_level.map(|definition| (definition.id.clone(), key_of(&existing.id_in_target(definition)))).collect();
+        existing.by_id =
+            existing.keys.iter().filter_map(|(id, key)| Some((id.clone(), present.get(key)?.clone()))).collect();
         existing
     }
 
     /// Compares the schemas. Afterwards, the objects that the migration removes no longer count as existing.
-    async fn migrate(&mut self, session: &Session, definitions: &Definitions, gaps: &TargetGaps) -> Result<(Migration, Rebuild)> {
+    async fn migrate(
+        &mut self,
+        session: &Session,
+        definitions: &Definitions,
+        gaps: &TargetGaps,
+    ) -> Result<(Migration, Rebuild)> {
         let work = self.work;
         if work.options.follow_schema == FollowSchema::Unmanaged {
             return Ok((Migration::none(), Rebuild::default()));
         }
         let loads = self.loads.iter().map(|(id, &load)| (id.as_str(), &work.loads[load])).collect();
-        let translation = Translation { names: &self.published, keys: &self.keys, loads, gaps, existing_types: &self.by_id };
+        let translation =
+            Translation { names: &self.published, keys: &self.keys, loads, gaps, existing_types: &self.by_id };
         let mut wanted = outlines(definitions, Some(&translation));
-        wanted.retain(|outline| outline.kind != DefinitionKind::Other && (outline.kind != DefinitionKind::Schema || work.options.schema.is_none()));
+        wanted.retain(|outline| {
+            outline.kind != DefinitionKind::Other
+                && (outline.kind != DefinitionKind::Schema || work.options.schema.is_none())
+        });
         let record = schema_record::read(session).await?;
         let keys: Vec<String> = self.by_id.keys().map(|id| &self.keys[id]).chain(record.keys()).cloned().collect();
-        let actual = if keys.is_empty() { Vec::new() } else { schema_record::read_outlines(session, keys.iter(), false).await? };
+        let actual = if keys.is_empty() {
+            Vec::new()
+        } else {
+            schema_record::read_outlines(session, keys.iter(), false).await?
+        };
         let migration = Migration::plan(work, wanted.clone(), actual, record.clone());
         if !migration.removes_anything() {
             return Ok((migration, Rebuild::default()));
@@ -174,7 +193,11 @@ impl<'a> ExistingObjects<'a> {
         if migration.diagnostics.iter().all(|diagnostic| !diagnostic.blocks_run) {
             migration.diagnostics.extend(obstacles);
         }
-        let removed: HashSet<String> = units(&target).into_iter().filter(|(_, unit)| migration.removes(&key_of(&unit.id))).map(|(id, _)| key_of(id)).collect();
+        let removed: HashSet<String> = units(&target)
+            .into_iter()
+            .filter(|(_, unit)| migration.removes(&key_of(&unit.id)))
+            .map(|(id, _)| key_of(id))
+            .collect();
         self.by_id.retain(|id, _| !removed.contains(&self.keys[id]));
         Ok((migration, rebuild))
     }
@@ -304,7 +327,8 @@ impl PostgresLoadPlan {
         let mut existing = ExistingObjects::new(work, &definitions, ids, present, &gaps);
         // What a first run would make does not depend on what the target has, apart from its extensions.
         let mut of_first_run = definitions.clone();
-        of_first_run.leave_out(|_, definition| database.obstacle(work, definition).filter(|_| !existing.has(definition)));
+        of_first_run
+            .leave_out(|_, definition| database.obstacle(work, definition).filter(|_| !existing.has(definition)));
         let (mut migration, rebuild) = existing.migrate(session, &of_first_run, &gaps).await?;
         let mut diagnostics = existing.leave_out(&mut definitions, &database);
         diagnostics.append(&mut migration.diagnostics);
@@ -334,7 +358,9 @@ impl PostgresLoadPlan {
         diagnostics.extend(database.missing_collations.iter().map(|name| {
             Diagnostic::warning(format!("the target has no collation {name}"), "its columns get the database's default")
         }));
-        let differs = |definition: &&Definition| existing.has_different_type(definition) && !migration.additions.contains_key(&existing.keys[&definition.id]);
+        let differs = |definition: &&Definition| {
+            existing.has_different_type(definition) && !migration.additions.contains_key(&existing.keys[&definition.id])
+        };
         gaps.differing_types = definitions.iter().filter(differs).map(|definition| definition.id.clone()).collect();
         let schema_plan = SchemaPlan::new(work.clone(), definitions, existing.loads.clone(), gaps, &|definition| {
             existing.has(definition)
@@ -342,8 +368,11 @@ impl PostgresLoadPlan {
         diagnostics.extend(existing.clashes(&schema_plan));
         diagnostics.extend(stale_bodies(&schema_plan));
         diagnostics.extend(missing_rights(session, &schema_plan, &database));
-        let mut verdict = TargetCheck { diagnostics, schema_changes: migration.changes.clone(), ..TargetCheck::default() };
-        let added_parts = |load: usize| migration.additions.get(&existing.keys[&schema_plan.table(load).id]).map_or(&[][..], Vec::as_slice);
+        let mut verdict =
+            TargetCheck { diagnostics, schema_changes: migration.changes.clone(), ..TargetCheck::default() };
+        let added_parts = |load: usize| {
+            migration.additions.get(&existing.keys[&schema_plan.table(load).id]).map_or(&[][..], Vec::as_slice)
+        };
         let added_parts: Vec<&[Part]> = (0..work.loads.len()).map(added_parts).collect();
         let target_state = TargetState::read(session, &schema_plan, &rebuild, &added_parts, &mut verdict).await?;
         let DatabaseInfo { schemas, snapshot, .. } = database;

@@ -34,19 +34,25 @@ type SourceName = (QualifiedName, bool);
 
 impl NameMap {
     /// `relocated` has further pairs of a name in the source and one in the target.
-    pub fn new(definitions: &Definitions, relocated: &[(QualifiedName, QualifiedName)], name_of: impl Fn(usize, &str) -> QualifiedName) -> Self {
+    pub fn new(
+        definitions: &Definitions,
+        relocated: &[(QualifiedName, QualifiedName)],
+        name_of: impl Fn(usize, &str) -> QualifiedName,
+    ) -> Self {
         let mut names = Self::default();
         for ((schema, name), (to, _)) in relocated {
             // An operator such as `<->` has several tokens, and is found by its first.
             let is_operator = !name.contains(char::is_alphanumeric);
-            let name = tokens(&STANDARD, name).first().filter(|_| is_operator).map_or(name.clone(), |first| first.value());
+            let name =
+                tokens(&STANDARD, name).first().filter(|_| is_operator).map_or(name.clone(), |first| first.value());
             names.named_in_strings.insert((schema.clone(), name.clone()));
             names.by_name.insert(((schema.clone(), name.clone()), false), (to.clone(), name));
         }
         for (index, definition) in definitions.iter().enumerate() {
             let Some(schema) = &definition.schema else { continue };
             let key = |name: &String| ((schema.clone(), name.clone()), definition.kind.is_routine());
-            if matches!(definition.kind, DefinitionKind::TextSearchDictionary | DefinitionKind::TextSearchConfiguration) {
+            if matches!(definition.kind, DefinitionKind::TextSearchDictionary | DefinitionKind::TextSearchConfiguration)
+            {
                 names.named_in_strings.insert((schema.clone(), definition.name.clone()));
             }
             let to = name_of(index, schema);

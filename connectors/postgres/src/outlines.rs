@@ -20,7 +20,11 @@ pub fn units(definitions: &Definitions) -> HashMap<&str, &Definition> {
     let mut tables = HashMap::new();
     for ownership in definitions.of_kind(DefinitionKind::Ownership) {
         let needed = ownership.needs.iter().filter_map(|need| definitions.find(&need.on));
-        tables.extend(needed.filter(|needed| needed.is_auxiliary).map(|sequence| (sequence.id.as_str(), definitions.root(&ownership.id))));
+        tables.extend(
+            needed
+                .filter(|needed| needed.is_auxiliary)
+                .map(|sequence| (sequence.id.as_str(), definitions.root(&ownership.id))),
+        );
     }
     let unit = |id| {
         let root = definitions.root(id);
@@ -45,15 +49,27 @@ pub struct Translation<'a> {
 pub fn outlines(definitions: &Definitions, translation: Option<&Translation>) -> Vec<Outline> {
     let units = units(definitions);
     let builder = PartBuilder { definitions, translation };
-    let top_level = definitions.iter().filter(|definition| units.get(definition.id.as_str()).is_some_and(|unit| unit.id == definition.id));
-    let mut outlines: BTreeMap<&str, Outline> = top_level.map(|unit| (unit.id.as_str(), builder.outline(unit))).collect();
+    let top_level = definitions
+        .iter()
+        .filter(|definition| units.get(definition.id.as_str()).is_some_and(|unit| unit.id == definition.id));
+    let mut outlines: BTreeMap<&str, Outline> =
+        top_level.map(|unit| (unit.id.as_str(), builder.outline(unit))).collect();
     let keys: HashMap<&str, String> = outlines.iter().map(|(id, outline)| (*id, outline.key.clone())).collect();
     for definition in definitions.iter() {
-        let Some((unit, outline)) = units.get(definition.id.as_str()).and_then(|unit| Some((*unit, outlines.get_mut(unit.id.as_str())?))) else { continue };
-        let in_target = |need: &Dependency| Some(Dependency { on: keys.get(units.get(need.on.as_str())?.id.as_str())?.clone(), ..need.clone() });
+        let Some((unit, outline)) =
+            units.get(definition.id.as_str()).and_then(|unit| Some((*unit, outlines.get_mut(unit.id.as_str())?)))
+        else {
+            continue;
+        };
+        let in_target = |need: &Dependency| {
+            Some(Dependency { on: keys.get(units.get(need.on.as_str())?.id.as_str())?.clone(), ..need.clone() })
+        };
         for part in builder.parts(definition, unit) {
             let has_needs = part.column_name().is_none();
-            outline.add(Part { needs: definition.needs.iter().filter(|_| has_needs).filter_map(in_target).collect(), ..part });
+            outline.add(Part {
+                needs: definition.needs.iter().filter(|_| has_needs).filter_map(in_target).collect(),
+                ..part
+            });
         }
     }
     outlines.into_values().collect()
@@ -79,7 +95,9 @@ impl PartBuilder<'_> {
     fn outline(&self, unit: &Definition) -> Outline {
         let published = self.translation.and_then(|translation| translation.names.name_of(&unit.id)).cloned();
         let name = match published.or_else(|| Some((unit.schema.clone()?, unit.name.clone()))) {
-            Some((schema, name)) => TableName { schema: Some(schema).filter(|schema| schema != DEFAULT_SCHEMA), name }.to_string(),
+            Some((schema, name)) => {
+                TableName { schema: Some(schema).filter(|schema| schema != DEFAULT_SCHEMA), name }.to_string()
+            }
             None if matches!(unit.kind, DefinitionKind::Other | DefinitionKind::Cast) => unit.id.clone(),
             None => unit.name.clone(),
         };
@@ -92,7 +110,8 @@ impl PartBuilder<'_> {
             name,
             source_id: translation.loads.get(unit.id.as_str()).map_or(&unit.id, |load| &load.source_id).clone(),
             parts: Vec::new(),
-            is_fixed: matches!(unit.kind, DefinitionKind::Schema | DefinitionKind::Other) || translation.gaps.is_unmovable(unit),
+            is_fixed: matches!(unit.kind, DefinitionKind::Schema | DefinitionKind::Other)
+                || translation.gaps.is_unmovable(unit),
         }
     }
 
@@ -119,7 +138,11 @@ impl PartBuilder<'_> {
             Some(translation) => additions::statements(definition, unit, translation.existing_types),
             None if definition.kind == Partition || partition.is_some() => Vec::new(),
             // Without ONLY, the statement also applies to the partitions.
-            None => definition.statements.iter().map(|sql| if definition.kind.is_index() { sql.replacen(" ONLY ", " ", 1) } else { sql.clone() }).collect(),
+            None => definition
+                .statements
+                .iter()
+                .map(|sql| if definition.kind.is_index() { sql.replacen(" ONLY ", " ", 1) } else { sql.clone() })
+                .collect(),
         };
         vec![Part { kind: definition.kind, statements, ..part_of(label, &(sql + tail)) }]
     }
@@ -128,14 +151,21 @@ impl PartBuilder<'_> {
         let mut parts = self.columns(table);
         let Some(shape) = &table.shape else { return [parts, vec![Part::new(Part::DEFINITION, "")]].concat() };
         let (partitioning, options) = shape.tail.rsplit_once(" WITH (").unwrap_or((&shape.tail, ""));
-        let needed = table.needs.iter().filter(|need| need.for_column.is_none()).filter_map(|need| self.definitions.find(&need.on));
-        let parents: Vec<String> = needed.filter(|needed| needed.kind == DefinitionKind::Table).map(|parent| parent.id.clone()).collect();
+        let needed = table
+            .needs
+            .iter()
+            .filter(|need| need.for_column.is_none())
+            .filter_map(|need| self.definitions.find(&need.on));
+        let parents: Vec<String> =
+            needed.filter(|needed| needed.kind == DefinitionKind::Table).map(|parent| parent.id.clone()).collect();
         let definition = format!("{} {partitioning} {}", shape.is_unlogged, parents.join(" "));
         parts.push(part_of(Part::DEFINITION.into(), &self.rewrite(table, &definition)));
         // These are parts of their own, so that they survive if the target's administrator has set them.
         let name = table.id.split_once(' ').map_or("", |(_, name)| name);
         let options = (!options.is_empty()).then(|| ("storage options", format!("ALTER TABLE {name} SET ({options}")));
-        for (label, sql) in options.into_iter().chain(table.statements.iter().map(|sql| ("replica identity", sql.clone()))) {
+        for (label, sql) in
+            options.into_iter().chain(table.statements.iter().map(|sql| ("replica identity", sql.clone())))
+        {
             let part = part_of(label.into(), &self.rewrite(table, &sql));
             let statements = Vec::from_iter(self.translation.is_none().then_some(sql));
             parts.push(Part { kind: DefinitionKind::Setting, statements, ..part });
@@ -146,18 +176,24 @@ impl PartBuilder<'_> {
     fn columns(&self, table: &Definition) -> Vec<Part> {
         let members = || table.shape.iter().flat_map(|shape| &shape.members);
         let likeness = |ty: &str, is_required: bool| format!("{} {is_required}", key_of(ty));
-        let Some((translation, load)) = self.translation.and_then(|translation| Some((translation, translation.loads.get(table.id.as_str())?))) else {
+        let Some((translation, load)) =
+            self.translation.and_then(|translation| Some((translation, translation.loads.get(table.id.as_str())?)))
+        else {
             let part = |member: &veilflow_connectors::Member| {
                 let clause = member.clause.as_deref().unwrap_or_default();
                 let is_required = member.not_null.is_some();
-                Part::column(&member.name, &format!("{clause} {is_required}")).with_likeness(&likeness(clause.lines().next().unwrap_or_default(), is_required))
+                Part::column(&member.name, &format!("{clause} {is_required}"))
+                    .with_likeness(&likeness(clause.lines().next().unwrap_or_default(), is_required))
             };
             return members().map(part).collect();
         };
         let part = |column: &veilflow_connectors::Column| {
             let part = match members().find(|member| member.name == column.defined_name()) {
                 Some(member) => Part::column(&column.name, &ddl::native_column(column, member, translation.gaps))
-                    .with_likeness(&likeness(&self.rewrite(table, &ddl::column_type(column)), member.not_null.is_some() && !column.nullable)),
+                    .with_likeness(&likeness(
+                        &self.rewrite(table, &ddl::column_type(column)),
+                        member.not_null.is_some() && !column.nullable,
+                    )),
                 None => Part::column(&column.name, &ddl::portable_column(column, translation.gaps)),
             };
             Part { statements: Vec::from_iter(additions::column(table, column, translation.gaps)), ..part }

@@ -36,7 +36,10 @@ pub struct Privileges {
 
 pub fn has_privileges(definition: &Definition) -> bool {
     use DefinitionKind::*;
-    matches!(definition.kind, Type | Domain | Function | Aggregate | Sequence | Table | Partition | Identity | View | MaterializedView)
+    matches!(
+        definition.kind,
+        Type | Domain | Function | Aggregate | Sequence | Table | Partition | Identity | View | MaterializedView
+    )
 }
 
 /// Objects that do not exist are left out.

@@ -10,8 +10,8 @@ use crate::create::{self, ADD_EXTENSION_SCHEMAS, try_in_savepoint};
 use crate::fill::TableFiller;
 use crate::load_plan::PostgresLoadPlan;
 use crate::names::{has_text_body, quoted, with_search_path};
-use crate::schema_plan::{Phase, SchemaPlan, target_name};
 use crate::rebuild::Rebuild;
+use crate::schema_plan::{Phase, SchemaPlan, target_name};
 use crate::{STAGING, additions, bookkeeping, large_objects, schema_record, sequences};
 
 /// The schema in which a table is renamed, where its new name cannot clash with another table's.
@@ -145,7 +145,7 @@ async fn move_into_place(session: &Session, schema_plan: &SchemaPlan, warnings: 
 }
 
 /// Renames columns through temporary names, because two columns may swap names.
-fn rename_columns(schema_plan: &SchemaPlan, loads: &[usize]) -> Steps {
+pub fn rename_columns(schema_plan: &SchemaPlan, loads: &[usize]) -> Steps {
     let mut to_temporary = Steps::new();
     let mut to_final = Steps::new();
     for &load in loads {

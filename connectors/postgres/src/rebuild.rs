@@ -36,13 +36,19 @@ fn is_stateless(kind: DefinitionKind) -> bool {
     matches!(kind, View | MaterializedView | Function | Aggregate | Operator | Cast)
 }
 
+/// Whether the object is dropped with CASCADE. A schema or an extension stays for as long as something uses it.
+fn is_cascading(migration: &Migration, key: &str) -> bool {
+    migration.removes(key) && !matches!(key.split(' ').next(), Some("schema" | "extension"))
+}
+
 /// Returns the keys of the objects that DROP ... CASCADE removes too.
 fn detached_keys<'a>(migration: &Migration, actual: &'a [Outline]) -> HashSet<&'a str> {
     let mut detached = HashSet::new();
     loop {
         let is_detached = |outline: &&Outline| {
             let mut needs = outline.part(Part::DEFINITION).into_iter().flat_map(|part| &part.needs);
-            !migration.removes(&outline.key) && needs.any(|need| migration.removes(&need.on) || detached.contains(need.on.as_str()))
+            !migration.removes(&outline.key)
+                && needs.any(|need| is_cascading(migration, &need.on) || detached.contains(need.on.as_str()))
         };
         let found: HashSet<&str> = actual.iter().filter(is_detached).map(|outline| outline.key.as_str()).collect();
         if found.len() == detached.len() {
@@ -54,52 +60,94 @@ fn detached_keys<'a>(migration: &Migration, actual: &'a [Outline]) -> HashSet<&'
 
 impl Rebuild {
     /// `target` has all the definitions of the target. Also returns the reasons why the migration cannot be done.
-    pub async fn plan(session: &Session, migration: &Migration, target: &Definitions) -> Result<(Self, Vec<Diagnostic>)> {
+    pub async fn plan(
+        session: &Session,
+        migration: &Migration,
+        target: &Definitions,
+    ) -> Result<(Self, Vec<Diagnostic>)> {
         let actual = outlines(target, None);
         let detached = detached_keys(migration, &actual);
         let is_gone = |key: &str| migration.removes(key) || detached.contains(key);
         let units = units(target);
         let unit_keys: HashMap<&str, String> = units.iter().map(|(id, unit)| (*id, key_of(&unit.id))).collect();
-        let gone = || target.iter().filter(|definition| unit_keys.get(definition.id.as_str()).is_some_and(|key| is_gone(key)));
+        let gone =
+            || target.iter().filter(|definition| unit_keys.get(definition.id.as_str()).is_some_and(|key| is_gone(key)));
         let ids = gone().filter(|definition| has_privileges(definition)).map(|definition| definition.id.clone());
         let privileges = privileges::read(session, ids).await?.into_iter().map(|object| (key_of(&object.id), object));
         let top_level = gone().filter(|definition| units[definition.id.as_str()].id == definition.id).cloned();
         let (mut removed, others): (Vec<_>, Vec<_>) = top_level.partition(|unit| migration.removes(&key_of(&unit.id)));
         removed.reverse();
-        let mut rebuild = Self { removed, detached: others, restorations: Steps::new(), privileges: privileges.collect() };
+        let mut rebuild =
+            Self { removed, detached: others, restorations: Steps::new(), privileges: privileges.collect() };
         let mut diagnostics = rebuild.obstacles();
 
         // Parts that hold no query come first, because a view may rely on a key, and a policy may read a view.
         let mut parts: Vec<(&Outline, &Part)> = Vec::new();
         for outline in actual.iter().filter(|outline| !detached.contains(outline.key.as_str())) {
-            let is_cascaded = |part: &&Part| part.needs.iter().any(|need| is_gone(&need.on));
-            let restored = if migration.removes(&outline.key) { migration.parts_to_restore(outline) } else { outline.parts.iter().filter(is_cascaded).collect() };
+            let is_cascaded = |part: &&Part| {
+                part.needs.iter().any(|need| is_cascading(migration, &need.on) || detached.contains(need.on.as_str()))
+            };
+            let restored = if migration.removes(&outline.key) {
+                migration.parts_to_restore(outline)
+            } else {
+                outline.parts.iter().filter(is_cascaded).collect()
+            };
             parts.extend(restored.into_iter().map(|part| (outline, part)));
         }
         parts.sort_by_key(|(_, part)| part.kind);
         for (outline, part) in parts.iter().filter(|(_, part)| part.statements.is_empty()) {
             diagnostics.push(cannot_keep(&outline.describe(part)));
         }
-        let steps = |(outline, part): &(&Outline, &Part)| steps_for(&format!("keep the target's {}", outline.describe(part)), part.statements.clone());
-        let reads_detached = |(_, part): &&(&Outline, &Part)| part.needs.iter().any(|need| detached.contains(need.on.as_str()));
+        let steps = |(outline, part): &(&Outline, &Part)| {
+            steps_for(&format!("keep the target's {}", outline.describe(part)), part.statements.clone())
+        };
+        let reads_detached =
+            |(_, part): &&(&Outline, &Part)| part.needs.iter().any(|need| detached.contains(need.on.as_str()));
         let (late, early): (Vec<_>, Vec<_>) = parts.iter().partition(reads_detached);
         let of_detached = gone().filter(|definition| detached.contains(unit_keys[definition.id.as_str()].as_str()));
-        let of_detached = of_detached.flat_map(|definition| steps_for(&format!("keep the target's {definition}"), definition.statements.clone()));
-        rebuild.restorations = early.into_iter().flat_map(steps).chain(of_detached).chain(late.into_iter().flat_map(steps)).collect();
+        let of_detached = of_detached.flat_map(|definition| {
+            steps_for(&format!("keep the target's {definition}"), definition.statements.clone())
+        });
+        rebuild.restorations =
+            early.into_iter().flat_map(steps).chain(of_detached).chain(late.into_iter().flat_map(steps)).collect();
+        for (outline, part) in parts.iter().filter(|(_, part)| part.kind == DefinitionKind::Sequence) {
+            let is_restored = |sequence: &&Definition| {
+                unit_keys[sequence.id.as_str()] == outline.key && part.label == format!("sequence {}", sequence.name)
+            };
+            for sequence in target.of_kind(DefinitionKind::Sequence).filter(is_restored) {
+                let name = identity(sequence);
+                let query = format!(
+                    "SELECT to_json(format('SELECT setval(%L, %s, %L)', {}, last_value, is_called)) FROM {name}",
+                    veilflow_connectors::literal(name)
+                );
+                rebuild
+                    .restorations
+                    .push((format!("keep the position of the {sequence}"), session.json(&query).await?));
+            }
+        }
         Ok((rebuild, diagnostics))
     }
 
     fn obstacles(&self) -> Vec<Diagnostic> {
-        let mut diagnostics: Vec<Diagnostic> = self.detached.iter().filter(|object| !is_stateless(object.kind)).map(|object| cannot_keep(&object.to_string())).collect();
+        let mut diagnostics: Vec<Diagnostic> = self
+            .detached
+            .iter()
+            .filter(|object| !is_stateless(object.kind))
+            .map(|object| cannot_keep(&object.to_string()))
+            .collect();
         for object in self.removed.iter().chain(self.detached.iter().filter(|object| is_stateless(object.kind))) {
             let Some(privileges) = self.privileges.get(&key_of(&object.id)) else { continue };
-            let subject = format!("following the source's schema drops the target's {object}");
+            let subject = format!("following the source's schema rebuilds or drops the target's {object}");
             if !privileges.is_owned {
                 let help = "run as a member of that role, or keep the target's schema with `follow_schema: false`";
-                diagnostics.push(Diagnostic::error(format!("{subject}, which belongs to the role {}", privileges.owner), help));
+                diagnostics.push(Diagnostic::error(
+                    format!("{subject}, which belongs to the role {}", privileges.owner),
+                    help,
+                ));
             } else if let Some(publication) = &privileges.publication {
                 let help = "take it out of the publication, or keep the target's schema with `follow_schema: false`";
-                diagnostics.push(Diagnostic::error(format!("{subject}, which the publication {publication} lists"), help));
+                diagnostics
+                    .push(Diagnostic::error(format!("{subject}, which the publication {publication} lists"), help));
             }
         }
         diagnostics
@@ -110,7 +158,9 @@ impl Rebuild {
         let lock = |relation: &Definition| {
             let sql = match relation.kind {
                 DefinitionKind::Table => format!("LOCK {} IN ACCESS EXCLUSIVE MODE", identity(relation)),
-                DefinitionKind::View | DefinitionKind::MaterializedView => format!("ALTER TABLE {} SET SCHEMA {}", identity(relation), quote(relation.schema.as_ref()?)),
+                DefinitionKind::View | DefinitionKind::MaterializedView => {
+                    format!("ALTER TABLE {} SET SCHEMA {}", identity(relation), quote(relation.schema.as_ref()?))
+                }
                 _ => return None,
             };
             Some((format!("lock the {relation}"), sql))
@@ -138,7 +188,9 @@ impl Rebuild {
             Some((format!("drop the {object}"), format!("DROP {keyword} IF EXISTS {} CASCADE", identity(object))))
         };
         session.run_all(rebuild.removed.iter().filter_map(drop).collect()).await?;
-        session.run(&format!("SELECT set_config('search_path', {}, false)", veilflow_connectors::literal(&search_path))).await?;
+        session
+            .run(&format!("SELECT set_config('search_path', {}, false)", veilflow_connectors::literal(&search_path)))
+            .await?;
         Ok(rebuild)
     }
 
@@ -147,11 +199,15 @@ impl Rebuild {
         let outcome = session.run_all(self.restorations.clone()).await;
         outcome.map_err(|error| match error.outage {
             Some(_) => error,
-            None => veilflow_connectors::Error::new(error.message, "nothing was changed: change it or drop it, or keep the target's schema with `follow_schema: false`"),
+            None => veilflow_connectors::Error::new(
+                error.message,
+                "nothing was changed: change it or drop it, or keep the target's schema with `follow_schema: false`",
+            ),
         })?;
         self.grant_privileges(session, load_plan).await?;
         let mut warnings = Vec::new();
-        let is_container = |object: &&Definition| matches!(object.kind, DefinitionKind::Schema | DefinitionKind::Extension);
+        let is_container =
+            |object: &&Definition| matches!(object.kind, DefinitionKind::Schema | DefinitionKind::Extension);
         for object in self.removed.iter().filter(is_container) {
             if try_in_savepoint(session, steps_for("drop it", [format!("DROP {}", object.id)])).await?.is_err() {
                 let message = format!("the source no longer has the {object}, but the target still uses it");
@@ -164,12 +220,19 @@ impl Rebuild {
     async fn grant_privileges(&self, session: &Session, load_plan: &PostgresLoadPlan) -> Result<()> {
         let PostgresLoadPlan { schema_plan, migration, .. } = load_plan;
         let is_added = |partition: &&Definition| {
-            let added = load_plan.keys.get(schema_plan.definitions.root(&partition.id)).and_then(|key| migration.additions.get(key));
+            let added = load_plan
+                .keys
+                .get(schema_plan.definitions.root(&partition.id))
+                .and_then(|key| migration.additions.get(key));
             added.into_iter().flatten().any(|part| part.label == format!("partition {}", partition.name))
         };
-        let new = schema_plan.created().chain(schema_plan.definitions.of_kind(DefinitionKind::Partition).filter(is_added));
+        let new =
+            schema_plan.created().chain(schema_plan.definitions.of_kind(DefinitionKind::Partition).filter(is_added));
         let new = new.filter(|definition| has_privileges(definition));
-        let ids: Vec<String> = new.map(|definition| schema_plan.published.rewrite(Some(definition), &definition.id)).chain(self.detached.iter().map(|object| object.id.clone())).collect();
+        let ids: Vec<String> = new
+            .map(|definition| schema_plan.published.rewrite(Some(definition), &definition.id))
+            .chain(self.detached.iter().map(|object| object.id.clone()))
+            .collect();
         if ids.is_empty() || self.privileges.is_empty() && !privileges::any_schema_has_defaults(session).await? {
             return Ok(());
         }
@@ -183,8 +246,13 @@ impl Rebuild {
 
     /// The statements that fill the materialized views that were created again.
     pub fn refreshes(&self) -> Steps {
-        let views = self.detached.iter().filter(|view| view.kind == DefinitionKind::MaterializedView && !view.is_unpopulated);
-        views.map(|view| (format!("refresh the target's {view}"), format!("REFRESH MATERIALIZED VIEW {}", identity(view)))).collect()
+        let views =
+            self.detached.iter().filter(|view| view.kind == DefinitionKind::MaterializedView && !view.is_unpopulated);
+        views
+            .map(|view| {
+                (format!("refresh the target's {view}"), format!("REFRESH MATERIALIZED VIEW {}", identity(view)))
+            })
+            .collect()
     }
 
     /// The tables that are dropped.

@@ -51,7 +51,12 @@ pub fn target_name(table: &Table) -> QualifiedName {
 }
 
 /// The name of each definition after the run has committed.
-pub fn published_names(work: &TargetWork, definitions: &Definitions, loads: &HashMap<String, usize>, gaps: &TargetGaps) -> NameMap {
+pub fn published_names(
+    work: &TargetWork,
+    definitions: &Definitions,
+    loads: &HashMap<String, usize>,
+    gaps: &TargetGaps,
+) -> NameMap {
     NameMap::new(definitions, &gaps.relocated_names, |index, schema| match loads.get(&definitions[index].id) {
         Some(&load) => target_name(&work.loads[load].table),
         None => (target_schema(work, schema).into(), definitions[index].name.clone()),
@@ -136,17 +141,27 @@ impl SchemaPlan {
         let staging: HashMap<&str, String> =
             schemas.iter().zip(1..).map(|(schema, n)| (*schema, format!("{STAGING}_{n}"))).collect();
         let published = published_names(&work, &definitions, &loads, &gaps);
-        let staged = NameMap::new(&definitions, &gaps.relocated_names, |index, schema| match (phases[index], &definitions[index]) {
-            (Some(_), definition) if !gaps.is_unmovable(definition) => {
-                (staging[schema].clone(), definition.name.clone())
+        let staged = NameMap::new(&definitions, &gaps.relocated_names, |index, schema| {
+            match (phases[index], &definitions[index]) {
+                (Some(_), definition) if !gaps.is_unmovable(definition) => {
+                    (staging[schema].clone(), definition.name.clone())
+                }
+                (_, definition) => published.name_of(&definition.id).cloned().unwrap_or_default(),
             }
-            (_, definition) => published.name_of(&definition.id).cloned().unwrap_or_default(),
         });
         let staging_schemas =
             schemas.iter().map(|schema| (staging[schema].clone(), target_schema(&work, schema).into())).collect();
         let mut tables = vec![0; work.loads.len()];
         loads.iter().for_each(|(id, &load)| tables[load] = definitions.index_of(id).unwrap_or_default());
         Self { work, definitions, phases, loads, tables, staging_schemas, staged, published, gaps }
+    }
+
+    /// The plan for an empty database, in which each object is created under its final name.
+    pub fn unstaged(work: Arc<TargetWork>, definitions: Definitions, loads: HashMap<String, usize>) -> Self {
+        let plan = Self::new(work, definitions, loads, TargetGaps::default(), &|_| false);
+        let staged = published_names(&plan.work, &plan.definitions, &plan.loads, &plan.gaps);
+        let staging_schemas = plan.work.options.schema.iter().map(|schema| (schema.clone(), schema.clone())).collect();
+        Self { staged, staging_schemas, ..plan }
     }
 
     pub fn in_phase(&self, phase: Phase) -> impl Iterator<Item = &Definition> {

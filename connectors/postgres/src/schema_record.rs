@@ -23,7 +23,11 @@ pub async fn read(session: &Session) -> Result<Record> {
 
 /// Outlines the target's objects. Of its tables and views, only those with these keys are read, so that a lock on any
 /// other does not hold up the run.
-pub async fn read_outlines<'a>(session: &Session, keys: impl Iterator<Item = &'a String>, in_transaction: bool) -> Result<Vec<Outline>> {
+pub async fn read_outlines<'a>(
+    session: &Session,
+    keys: impl Iterator<Item = &'a String>,
+    in_transaction: bool,
+) -> Result<Vec<Outline>> {
     let keys = keys.filter(|key| key.starts_with("relation ")).map(|key| literal(key)).joined(", ");
     let condition = format!(
         "coalesce(pg_partition_root(c.oid)::oid, c.oid) IN (
@@ -36,14 +40,16 @@ pub async fn read_outlines<'a>(session: &Session, keys: impl Iterator<Item = &'a
 /// Records what the committing transaction has made. `failed` has the ids of the definitions that it had to leave out.
 pub async fn write(session: &Session, load_plan: &PostgresLoadPlan, failed: &HashSet<String>) -> Result<()> {
     let PostgresLoadPlan { schema_plan, migration, keys, .. } = load_plan;
-    let created = || schema_plan.created().filter(|definition| definition.owner.is_none() && !failed.contains(&definition.id));
+    let created =
+        || schema_plan.created().filter(|definition| definition.owner.is_none() && !failed.contains(&definition.id));
     let created_keys: HashSet<String> = created().map(|definition| keys[&definition.id].clone()).collect();
     let mut after = Vec::new();
     if migration.alters_target(&created_keys) {
         after = read_outlines(session, created_keys.iter().chain(migration.additions.keys()), true).await?;
     }
     // A new view goes with an old one that it reads, if that one had to be dropped and made again.
-    let mut views = created().filter(|view| matches!(view.kind, DefinitionKind::View | DefinitionKind::MaterializedView));
+    let mut views =
+        created().filter(|view| matches!(view.kind, DefinitionKind::View | DefinitionKind::MaterializedView));
     if migration.removes_anything()
         && let Some(view) = views.find(|view| after.iter().all(|outline| outline.key != keys[&view.id]))
     {

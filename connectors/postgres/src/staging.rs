@@ -93,7 +93,8 @@ impl PostgresStaging {
             Some(leftovers) => (self.finished, self.created) = leftovers.adopt(control, &self.journal).await?,
             None => {
                 self.journal.create(control).await?;
-                additions::add_labels(control, &self.load_plan.migration, &self.load_plan.schema_plan.published).await?;
+                additions::add_labels(control, &self.load_plan.migration, &self.load_plan.schema_plan.published)
+                    .await?;
                 // Creating a table mostly waits for the disk, so it pays to use more sessions than cores.
                 let sessions = if self.seals.len() > MAX_SERIAL_TABLES { 2 * self.workers } else { 0 };
                 self.in_parallel(create::start(control, &self.load_plan, sessions).await?).await?;

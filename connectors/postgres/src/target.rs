@@ -16,6 +16,17 @@ use crate::staging::PostgresStaging;
 use crate::writer::ChunkWriter;
 use crate::{DEFAULT_SCHEMA, SYSTEM, bookkeeping, schema_of};
 
+pub const CAPABILITIES: TargetCapabilities = TargetCapabilities {
+    system: SYSTEM,
+    is_database: true,
+    enforces_keys: true,
+    default_schema: DEFAULT_SCHEMA,
+    max_name_bytes: 63,
+    has_sequences: true,
+    can_resume: true,
+    ..TargetCapabilities::PLAIN
+};
+
 pub struct PostgresTarget {
     server: Arc<Server>,
     session: Arc<Session>,
@@ -60,17 +71,7 @@ impl PostgresTarget {
 #[async_trait]
 impl Target for PostgresTarget {
     fn capabilities(&self) -> TargetCapabilities {
-        TargetCapabilities {
-            system: SYSTEM,
-            writers: self.budget.workers(),
-            is_database: true,
-            enforces_keys: true,
-            default_schema: DEFAULT_SCHEMA,
-            max_name_bytes: 63,
-            has_sequences: true,
-            can_resume: true,
-            ..TargetCapabilities::PLAIN
-        }
+        TargetCapabilities { writers: self.budget.workers(), ..CAPABILITIES }
     }
 
     fn identity(&self) -> &str {

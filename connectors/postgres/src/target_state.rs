@@ -1,10 +1,10 @@
 //! Reads the target's existing tables, and checks whether they can accept their loads.
 
-use veilflow_connectors::schema::Part;
 use std::collections::{HashMap, HashSet};
 
 use serde::Deserialize;
 use veilflow_connectors::load::{TableState, decide};
+use veilflow_connectors::schema::Part;
 use veilflow_connectors::sql::{Joined, literal, quote};
 use veilflow_connectors::{
     Column, Definition, DefinitionKind, Diagnostic, Load, Mode, Precondition, Requirement, Result, Table, TableName,
@@ -15,8 +15,8 @@ use crate::assignments::{self, Assignment};
 use crate::catalog::{self, Relation};
 use crate::connect::Session;
 use crate::names::{canonical, quoted};
-use crate::schema_plan::SchemaPlan;
 use crate::rebuild::Rebuild;
+use crate::schema_plan::SchemaPlan;
 use crate::{DEFAULT_SCHEMA, bookkeeping, number_array, qualified, schema_of};
 
 /// Referenced keys beyond this limit are checked only in the commit, not before the run.
@@ -119,7 +119,13 @@ impl TargetState {
     }
 
     /// `added_parts` has, for each load, what the run adds to its existing table.
-    pub async fn read(session: &Session, schema_plan: &SchemaPlan, rebuild: &Rebuild, added_parts: &[&[Part]], verdict: &mut TargetCheck) -> Result<Self> {
+    pub async fn read(
+        session: &Session,
+        schema_plan: &SchemaPlan,
+        rebuild: &Rebuild,
+        added_parts: &[&[Part]],
+        verdict: &mut TargetCheck,
+    ) -> Result<Self> {
         #[derive(Deserialize)]
         struct StateResponse {
             tables: Option<HashMap<u32, TableProperties>>,
@@ -127,7 +133,10 @@ impl TargetState {
         }
         let loads = &schema_plan.work.loads;
         let existing_loads: Vec<usize> = (0..loads.len()).filter(|&load| !schema_plan.is_new(load)).collect();
-        let name_of = |table: &Definition| TableName { schema: table.schema.clone().filter(|schema| schema != DEFAULT_SCHEMA), name: table.name.clone() };
+        let name_of = |table: &Definition| TableName {
+            schema: table.schema.clone().filter(|schema| schema != DEFAULT_SCHEMA),
+            name: table.name.clone(),
+        };
         let removed_names: Vec<TableName> = rebuild.removed_tables().map(name_of).collect();
         if existing_loads.is_empty() && removed_names.is_empty() {
             return Ok(Self::default());
@@ -144,10 +153,16 @@ impl TargetState {
         let StateResponse { tables, keys } = session.json(&query).await?;
         let mut properties_by_oid = tables.unwrap_or_default();
         let removed = removed_names.iter().filter_map(|name| relations.remove(name));
-        let removed: Vec<(Relation, Table)> = removed.map(|relation| { let table = relation.table(&types); (relation, table) }).collect();
+        let removed: Vec<(Relation, Table)> = removed
+            .map(|relation| {
+                let table = relation.table(&types);
+                (relation, table)
+            })
+            .collect();
         let removed_oids: HashSet<u32> = removed.iter().map(|(relation, _)| relation.oid).collect();
         let remaining_keys = keys.into_iter().filter(|key| !removed_oids.contains(&key.child));
-        let (keys_to_removed, keys): (Vec<_>, Vec<_>) = remaining_keys.partition(|key| removed_oids.contains(&key.parent));
+        let (keys_to_removed, keys): (Vec<_>, Vec<_>) =
+            remaining_keys.partition(|key| removed_oids.contains(&key.parent));
         let mut target_state = Self { tables: Vec::new(), keys, removed, attached };
         let unchecked = schema_plan.definitions.iter().filter(|definition| definition.is_unchecked);
         let may_break_constraints: HashSet<usize> =
@@ -191,8 +206,11 @@ impl TargetState {
         target_state.check(session, schema_plan, verdict).await?;
         let is_loaded = |oid: u32| target_state.tables.iter().any(|existing| existing.relation.oid == oid);
         for key in keys_to_removed.iter().filter(|key| !is_loaded(key.child)) {
-            let parent = target_state.removed.iter().find(|(relation, _)| relation.oid == key.parent).map(|(_, table)| table);
-            if let Some((parent, load)) = parent.and_then(|parent| Some((parent, loads.iter().position(|load| load.table.name == parent.name)?))) {
+            let parent =
+                target_state.removed.iter().find(|(relation, _)| relation.oid == key.parent).map(|(_, table)| table);
+            if let Some((parent, load)) =
+                parent.and_then(|parent| Some((parent, loads.iter().position(|load| load.table.name == parent.name)?)))
+            {
                 check_outside_key(session, key, (parent, true), (load, &loads[load]), verdict).await?;
             }
         }
@@ -240,7 +258,14 @@ impl TargetState {
         if mode == Mode::Replace {
             for key in self.outside_keys() {
                 if let Some(parent) = self.tables.iter().find(|existing| existing.relation.oid == key.parent) {
-                    check_outside_key(session, key, (&parent.table, parent.has_right("UPDATE")), (parent.load, &work.loads[parent.load]), verdict).await?;
+                    check_outside_key(
+                        session,
+                        key,
+                        (&parent.table, parent.has_right("UPDATE")),
+                        (parent.load, &work.loads[parent.load]),
+                        verdict,
+                    )
+                    .await?;
                 }
             }
         }
@@ -276,7 +301,11 @@ impl ExistingTable {
         let load = &schema_plan.work.loads[self.load];
         for column in added.iter().filter_map(|part| load.table.column(part.column_name()?)) {
             let value = format!("i.{}", quote(schema_plan.staged_column_name(self.load, column)));
-            self.assignments.extend((!column.absent).then(|| Assignment { name: column.name.clone(), value, is_changed: None }));
+            self.assignments.extend((!column.absent).then(|| Assignment {
+                name: column.name.clone(),
+                value,
+                is_changed: None,
+            }));
             self.table.columns.push(column.clone());
         }
     }
@@ -305,12 +334,8 @@ async fn check_outside_key(
     (load_index, load): (usize, &Load),
     verdict: &mut TargetCheck,
 ) -> Result<()> {
-    let subject = format!(
-        "{} is outside the flow, and refers to {} by {}",
-        key.child_name,
-        parent.name,
-        quote(&key.name)
-    );
+    let subject =
+        format!("{} is outside the flow, and refers to {} by {}", key.child_name, parent.name, quote(&key.name));
     let help = "add that table to the flow, empty it, or use mode `merge`";
     let columns: Option<Vec<usize>> = key.parent_columns.iter().map(|name| load.position(name)).collect();
     let Some(columns) = columns.filter(|_| may_update) else {

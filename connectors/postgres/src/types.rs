@@ -9,22 +9,22 @@ use crate::connect::Session;
 use crate::number_array;
 
 /// Built-in types have OIDs below this, the same on every server.
-const FIRST_UNSTABLE_OID: u32 = 10_000;
+pub const FIRST_UNSTABLE_OID: u32 = 10_000;
 
-#[derive(Deserialize)]
-struct PgType {
-    oid: u32,
-    name: String,
+#[derive(Clone, Default, Deserialize)]
+pub struct PgType {
+    pub oid: u32,
+    pub name: String,
     /// `typtype`, or `a` for an array.
-    kind: char,
-    has_binary_form: bool,
-    not_null: bool,
+    pub kind: char,
+    pub has_binary_form: bool,
+    pub not_null: bool,
     /// The base of a domain, the element of an array, the subtype of a range, or the range of a multirange.
-    inner: u32,
-    modifier: i32,
-    fields: Vec<(String, u32, i32)>,
-    labels: Vec<String>,
-    is_from_extension: bool,
+    pub inner: u32,
+    pub modifier: i32,
+    pub fields: Vec<(String, u32, i32)>,
+    pub labels: Vec<String>,
+    pub is_from_extension: bool,
 }
 
 /// A binary format that the encoder can write.
@@ -40,7 +40,8 @@ pub enum WireFormat {
     Record(Vec<(u32, WireFormat)>),
 }
 
-pub struct Types(HashMap<u32, PgType>);
+#[derive(Default)]
+pub struct Types(pub HashMap<u32, PgType>);
 
 impl Types {
     pub async fn load(session: &Session, oids: impl Iterator<Item = u32>) -> Result<Self> {

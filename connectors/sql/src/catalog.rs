@@ -101,11 +101,18 @@ pub struct DatabaseMetadata {
 
 impl DatabaseMetadata {
     pub fn read(session: &mut dyn Session, current_database: &CurrentDatabase) -> Result<Self> {
-        let dialect = session.dialect();
+        Self::from_listings(session.dialect(), current_database, |listing| session.list(listing))
+    }
+
+    pub fn from_listings(
+        dialect: &Dialect,
+        current_database: &CurrentDatabase,
+        mut list: impl FnMut(Listing) -> Result<Vec<Vec<String>>>,
+    ) -> Result<Self> {
         let mut metadata = Self::default();
         let mut tables = BTreeMap::new();
         let name = |row: &[String]| current_database.name(&row[0], &row[1]);
-        for row in session.list(Listing::Tables)? {
+        for row in list(Listing::Tables)? {
             let name = name(&row);
             if name.name.to_lowercase().starts_with(INTERNAL_TABLE_PREFIX) {
                 metadata.internal_tables.extend(name.schema.is_none().then(|| name.name.to_lowercase()));
@@ -118,16 +125,16 @@ impl DatabaseMetadata {
             let has_history = row[2] == "H";
             tables.insert(name.clone(), Table { name, definition, is_view, has_history, ..Table::default() });
         }
-        for row in session.list(Listing::Columns)? {
+        for row in list(Listing::Columns)? {
             tables.entry(name(&row)).and_modify(|table| table.columns.push(column(dialect, &row)));
         }
-        for index in session.list(Listing::Indexes)?.chunk_by(|one, other| one[..3] == other[..3]) {
+        for index in list(Listing::Indexes)?.chunk_by(|one, other| one[..3] == other[..3]) {
             metadata.used_names.push((name(&index[0]), index[0][2].to_lowercase()));
             metadata
                 .indexes
                 .extend(tables.get_mut(&name(&index[0])).and_then(|table| add_index(dialect, table, index)));
         }
-        for key in session.list(Listing::ForeignKeys)?.chunk_by(|one, other| one[..3] == other[..3]) {
+        for key in list(Listing::ForeignKeys)?.chunk_by(|one, other| one[..3] == other[..3]) {
             let row = &key[0];
             let names = |at: usize| key.iter().map(|row| row[at].clone()).collect();
             let key = ForeignKey {

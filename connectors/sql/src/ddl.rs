@@ -67,6 +67,8 @@ pub struct DdlBuilder {
     pub used_names: HashSet<String>,
     /// Whether checks are added only in the commit, because old tables hold their names until then.
     pub defers_checks: bool,
+    /// Whether CREATE TABLE gets all the keys, foreign keys included, as in a dump.
+    pub inlines_keys: bool,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -131,7 +133,7 @@ impl DdlBuilder {
                 && table.primary_key.iter().all(|key| key.columns[0] != column.name)
                 && native_clause(column).is_some()
         });
-        match (dialect.write_dialect.key_first, primary.is_none() || auto_increments_outside_key) {
+        match (dialect.write_dialect.key_first, primary.is_none() || auto_increments_outside_key || self.inlines_keys) {
             (true, true) => members.extend(primary.into_iter().chain(others)),
             (true, false) => {
                 members.extend(primary);
@@ -141,6 +143,8 @@ impl DdlBuilder {
             }
             (false, _) => indexes.extend(primary.into_iter().chain(others).map(|clause| add(&[clause]))),
         }
+        let inlined = table.foreign_keys.iter().filter(|_| self.inlines_keys).collect::<Vec<_>>();
+        members.extend(inlined.into_iter().map(|key| foreign_key_clause(dialect, &self.with_unused_name(key, table))));
         indexes.extend(self.plain_indexes(table, definitions, stage));
         let tail = shape.map(|shape| rename_columns(dialect, &shape.tail, table)).filter(|tail| !tail.is_empty());
         let create = match (members.join(", "), tail) {
@@ -299,6 +303,13 @@ impl DdlBuilder {
 /// Returns the statement that adds a foreign key to a table, and the statement that drops it.
 pub fn foreign_key(dialect: &Dialect, child: &str, key: &ForeignKey) -> [String; 2] {
     let name = dialect.quote(key.name.as_deref().unwrap_or_default());
+    [
+        format!("ALTER TABLE {child} ADD {}", foreign_key_clause(dialect, key)),
+        format!("ALTER TABLE {child} DROP CONSTRAINT {name}"),
+    ]
+}
+
+fn foreign_key_clause(dialect: &Dialect, key: &ForeignKey) -> String {
     let actions = [("UPDATE", key.on_update), ("DELETE", key.on_delete)].into_iter().zip(dialect.write_dialect.actions);
     let actions = actions.filter(|((_, action), supported)| supported.contains(&action_name(*action)));
     let rule = format!(
@@ -308,8 +319,7 @@ pub fn foreign_key(dialect: &Dialect, child: &str, key: &ForeignKey) -> [String;
         dialect.list(&key.parent_columns),
         actions.map(|((event, action), _)| format!(" ON {event} {}", action_name(action))).collect::<String>()
     );
-    let add = format!("ALTER TABLE {child} ADD {}", (dialect.write_dialect.constraint)(&name, &rule));
-    [add, format!("ALTER TABLE {child} DROP CONSTRAINT {name}")]
+    (dialect.write_dialect.constraint)(&dialect.quote(key.name.as_deref().unwrap_or_default()), &rule)
 }
 
 /// Replaces the old names of renamed columns in a clause.

@@ -121,7 +121,8 @@ pub fn read(session: &mut dyn Session) -> Result<Vec<Entry>> {
 
 /// The tables that a foreign key refers to, unless the key belongs to one of the entries' tables.
 fn referenced_by_others(session: &mut dyn Session, entries: &[Entry]) -> Result<HashSet<TableName>> {
-    let new_tables: HashSet<&TableName> = entries.iter().flat_map(|entry| entry.table.iter().chain(&entry.swapped)).collect();
+    let new_tables: HashSet<&TableName> =
+        entries.iter().flat_map(|entry| entry.table.iter().chain(&entry.swapped)).collect();
     if new_tables.is_empty() {
         return Ok(HashSet::new());
     }

@@ -24,20 +24,22 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use catalog::{CurrentDatabase, DatabaseMetadata, INTERNAL_TABLE_PREFIX, Listing};
+pub use ddl::{DdlBuilder, as_created};
 pub use dialect::{
     CatalogQueries, Dialect, Expression, ForeignKeyHandling, Quoting, UpdateSyntax, WriteDialect, in_list, limit,
 };
 pub use encode::{EncodedBatch, EncodedBatches};
 pub use journal::Toggle;
+pub use load_plan::{parts_by_table, without_renamed};
 pub use migration::{Removal, SchemaEditor};
 pub use pool::Pool;
 pub use publish::drop_statement;
 pub use session::{RowSink, Session, TableFingerprints};
 pub use source::DatabaseSource;
-use tokio::task::spawn_blocking;
 pub use swap::Step;
+use tokio::task::spawn_blocking;
 pub use transfer::{duplicate_keys_sql, keys_match_sql};
-pub use types::{TypeFamily, TypeNames};
+pub use types::{TypeFamily, TypeNames, widen_result};
 use veilflow_connectors::{
     Budget, ConnectorOption, Diagnostic, Endpoint, Error, OptionValueKind, Result, Source, Target,
 };

@@ -1,21 +1,21 @@
 //! Inspects a target, reports what would prevent a run, and plans the run's statements. Writes nothing.
 
-use veilflow_connectors::schema::flat::relation_key;
-use veilflow_connectors::schema::{Migration, RECORD_TABLE};
-use crate::migration::{self, Retirement};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use veilflow_connectors::error::target_changed_during_run;
 use veilflow_connectors::load::{TableState, decide};
 use veilflow_connectors::names::best_match;
+use veilflow_connectors::schema::flat::relation_key;
+use veilflow_connectors::schema::{Migration, RECORD_TABLE};
 use veilflow_connectors::{
-    Column, Definition, DefinitionKind, Diagnostic, ForeignKey, Load, Mode, Result, Table, TableName, TargetWork, Type,
-    left_out_warnings,
+    Column, Definition, DefinitionKind, Definitions, Diagnostic, ForeignKey, Load, Mode, Result, Table, TableName,
+    TargetWork, Type, left_out_warnings,
 };
 
 use crate::catalog::{INTERNAL_TABLE_PREFIX, Listing};
 use crate::ddl::{DdlBuilder, TableDdl, as_created, create_stage};
 use crate::journal::{self, JOURNAL, Toggle};
+use crate::migration::{self, Retirement};
 use crate::{CurrentDatabase, DatabaseMetadata, Dialect, Session, TableFingerprints};
 
 /// How one table is written.
@@ -72,6 +72,38 @@ pub fn target_table_name(dialect: &Dialect, current_database: &CurrentDatabase, 
     if dialect.has_schemas { name } else { TableName::bare(name.flat()) }
 }
 
+/// Leaves out the views, routines and triggers that name a renamed table or column. `placed` returns the load and the
+/// name in the target of the table with this id.
+pub fn without_renamed<'a>(
+    work: &TargetWork,
+    placed: impl Fn(&str) -> Option<(&'a Load, String)>,
+) -> (Definitions, Vec<Diagnostic>) {
+    let mut all = work.definitions.clone();
+    let left_out = all.leave_out(|all, definition| {
+        if definition.kind < DefinitionKind::View && !definition.kind.is_routine() {
+            return None;
+        }
+        definition.needs.iter().find_map(|need| {
+            let (load, name) = placed(&need.on)?;
+            let defined = all.find(&need.on)?;
+            let is_renamed =
+                |name: &String| load.table.defined_as(name).is_some_and(|column| column.renamed_from.is_some());
+            (name != defined.name || need.column.iter().any(is_renamed))
+                .then(|| format!("the {defined} or a column of it has another name in the target"))
+        })
+    });
+    (all, left_out_warnings(&left_out))
+}
+
+/// The definitions of each table and of its parts, by the table's id.
+pub fn parts_by_table(definitions: &Definitions) -> HashMap<&str, Vec<&Definition>> {
+    let mut parts: HashMap<&str, Vec<&Definition>> = HashMap::new();
+    definitions
+        .iter()
+        .for_each(|definition| parts.entry(definitions.root(&definition.id)).or_default().push(definition));
+    parts
+}
+
 impl LoadPlan {
     pub fn of(session: &mut dyn Session, current_database: &CurrentDatabase, work: &TargetWork) -> Result<Self> {
         let dialect = session.dialect();
@@ -83,12 +115,15 @@ impl LoadPlan {
         }
         let (mut migration, retirement) = migration::plan(session, current_database, work, &metadata)?;
         metadata.catalog.tables.retain(|table| !migration.removes(&relation_key(&table.name.name)));
-        metadata.foreign_keys.retain(|(child, key)| retirement.keys.iter().all(|(other, retired, comes_back)| *comes_back || (other, retired) != (child, key)));
+        metadata.foreign_keys.retain(|(child, key)| {
+            retirement.keys.iter().all(|(other, retired, comes_back)| *comes_back || (other, retired) != (child, key))
+        });
         let used_names = metadata.used_names.iter().filter(|(table, _)| !retirement.tables.contains(table));
         let mut ddl_builder = DdlBuilder {
             dialect,
             used_names: used_names.map(|(_, name)| name.clone()).collect(),
             defers_checks: !retirement.checks.is_empty(),
+            inlines_keys: false,
             warnings: Vec::new(),
         };
         let mut plan = Self {
@@ -100,10 +135,7 @@ impl LoadPlan {
             retirement,
             ..Self::default()
         };
-        let mut parts: HashMap<&str, Vec<&Definition>> = HashMap::new();
-        work.definitions
-            .iter()
-            .for_each(|definition| parts.entry(work.definitions.root(&definition.id)).or_default().push(definition));
+        let parts = parts_by_table(&work.definitions);
         let wanted: Vec<TableName> =
             work.loads.iter().map(|load| target_table_name(dialect, current_database, &load.table.name)).collect();
         let existing_tables = veilflow_connectors::names::match_table_names(&wanted, &metadata.catalog.tables);
@@ -171,8 +203,13 @@ impl LoadPlan {
         let is_same_table = |(name, before): (&String, &HashSet<String>)| {
             current.fingerprints.get(name).is_some_and(|now| now.is_subset(before) || before.is_subset(now))
         };
-        let is_blocked = self.migration.removes_anything() && current.diagnostics.iter().any(|diagnostic| diagnostic.blocks_run);
-        if !is_blocked && current.retirement == self.retirement && attached(&current) == attached(self) && self.fingerprints.iter().all(is_same_table) {
+        let is_blocked =
+            self.migration.removes_anything() && current.diagnostics.iter().any(|diagnostic| diagnostic.blocks_run);
+        if !is_blocked
+            && current.retirement == self.retirement
+            && attached(&current) == attached(self)
+            && self.fingerprints.iter().all(is_same_table)
+        {
             Ok(())
         } else {
             Err(target_changed_during_run())
@@ -222,7 +259,15 @@ impl LoadPlan {
         };
         let columns: Vec<Column> = load.carried().map(column).collect();
         let create = create_stage(dialect, &dialect.qualify(&stage), &columns);
-        Ok(TablePlacement { name, stage, columns, create, indexes: Vec::new(), deferred_checks: Vec::new(), existing: Some(existing) })
+        Ok(TablePlacement {
+            name,
+            stage,
+            columns,
+            create,
+            indexes: Vec::new(),
+            deferred_checks: Vec::new(),
+            existing: Some(existing),
+        })
     }
 
     fn check_schemas(
@@ -311,21 +356,9 @@ impl LoadPlan {
         let tables: HashMap<&str, (&Load, &TablePlacement)> = (work.loads.iter().zip(&self.placements))
             .filter_map(|(load, placement)| Some((load.table.definition.as_deref()?, (load, placement))))
             .collect();
-        let mut all = work.definitions.clone();
-        let left_out = all.leave_out(|all, definition| {
-            if definition.kind < DefinitionKind::View && !definition.kind.is_routine() {
-                return None;
-            }
-            definition.needs.iter().find_map(|need| {
-                let (load, placement) = tables.get(need.on.as_str())?;
-                let defined = all.find(&need.on)?;
-                let is_renamed =
-                    |name: &String| load.table.defined_as(name).is_some_and(|column| column.renamed_from.is_some());
-                (placement.name.name != defined.name || need.column.iter().any(is_renamed))
-                    .then(|| format!("the {defined} or a column of it has another name in the target"))
-            })
-        });
-        self.diagnostics.extend(left_out_warnings(&left_out));
+        let (all, warnings) =
+            without_renamed(work, |id| tables.get(id).map(|(load, placement)| (*load, placement.name.name.clone())));
+        self.diagnostics.extend(warnings);
         let is_missing = |definition: &&Definition| match definition.kind {
             DefinitionKind::View => {
                 best_match(&definition.name, metadata.catalog.tables.iter(), |table| &table.name.name).is_none()

@@ -2,9 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use veilflow_connectors::schema::flat::{foreign_key_label, object_key, outlines_of_target, outlines_of_work, part_label, relation_key};
+use veilflow_connectors::schema::flat::{
+    foreign_key_label, object_key, outlines_of_target, outlines_of_work, part_label, relation_key,
+};
 use veilflow_connectors::schema::{Migration, Outline, Part, RECORD_TABLE, Record};
-use veilflow_connectors::{Catalog, Column, Definition, DefinitionKind, Definitions, Diagnostic, FollowSchema, ForeignKey, Load, Result, Table, TableName, TargetWork};
+use veilflow_connectors::tokens::{BACKTICKED, tokens};
+use veilflow_connectors::{
+    Catalog, Column, Definition, DefinitionKind, Definitions, Diagnostic, FollowSchema, ForeignKey, Load, Result,
+    Table, TableName, TargetWork,
+};
 
 use crate::ddl::{as_created, bare_column};
 use crate::load_plan::target_table_name;
@@ -27,6 +33,10 @@ pub trait SchemaEditor {
 
     /// The statement that adds a table's new partitions to the target's table, if nothing else in the options differs.
     fn add_partitions(&self, table: &str, wanted_options: &str, actual_options: &str) -> Option<String>;
+
+    /// Drops a table that has been swapped out. Foreign keys that the user cannot see have followed it to its hidden
+    /// name, and are moved to its successor. Returns whether there were any. The names are quoted.
+    fn drop_swapped(&mut self, hidden: &str, successor: Option<&str>) -> Result<bool>;
 
     /// Runs the steps so that the server finishes them even if this process dies, as far as the system allows. Returns
     /// the positions of the optional steps that failed.
@@ -64,7 +74,8 @@ pub fn outlines(session: &mut dyn Session, catalog: &Catalog) -> Result<(Vec<Out
     let mut outlines = outlines_of_target(system, &catalog.tables, &definitions);
     // Two names that differ only in case have one key, so neither object is followed.
     let mut seen = HashSet::new();
-    let ambiguous: HashSet<String> = outlines.iter().map(|outline| outline.key.clone()).filter(|key| !seen.insert(key.clone())).collect();
+    let ambiguous: HashSet<String> =
+        outlines.iter().map(|outline| outline.key.clone()).filter(|key| !seen.insert(key.clone())).collect();
     outlines.retain(|outline| !ambiguous.contains(&outline.key));
     Ok((outlines, definitions))
 }
@@ -82,20 +93,30 @@ pub fn plan(
     let name_of = |table: &TableName| target_table_name(dialect, current_database, table).name;
     let mut wanted = outlines_of_work(dialect.system, work, &name_of);
     let (actual, definitions) = outlines(session, &metadata.catalog)?;
-    let existing: HashMap<String, &Table> = metadata.catalog.tables.iter().map(|table| (relation_key(&table.name.name), table)).collect();
-    let loads: HashMap<String, &Load> = work.loads.iter().map(|load| (relation_key(&name_of(&load.table.name)), load)).collect();
+    let existing: HashMap<String, &Table> =
+        metadata.catalog.tables.iter().map(|table| (relation_key(&table.name.name), table)).collect();
+    let loads: HashMap<String, &Load> =
+        work.loads.iter().map(|load| (relation_key(&name_of(&load.table.name)), load)).collect();
     for outline in wanted.iter_mut().filter(|_| work.options.mode.adds()) {
-        if let (Some((load, table)), Some(editor)) = (loads.get(&outline.key).zip(existing.get(&outline.key)), session.schema_editor()) {
+        if let (Some((load, table)), Some(editor)) =
+            (loads.get(&outline.key).zip(existing.get(&outline.key)), session.schema_editor())
+        {
             let shape = |table: &Table, all: &Definitions| all.find(table.definition.as_ref()?)?.shape.clone();
             let shapes = shape(&load.table, &work.definitions).zip(shape(table, &definitions));
             let name = dialect.qualify(&table.name);
             for part in &mut outline.parts {
                 match part.column_name().and_then(|name| load.table.column(name)) {
                     Some(column) => {
-                        let clause = shapes.as_ref().and_then(|(wanted, _)| wanted.members.iter().find(|member| member.name == column.name)?.clause.as_ref());
+                        let clause = shapes.as_ref().and_then(|(wanted, _)| {
+                            wanted.members.iter().find(|member| member.name == column.name)?.clause.as_ref()
+                        });
                         describe_addition(dialect, part, &load.table, column, clause, table);
                     }
-                    None if part.label == Part::DEFINITION => part.statements.extend(shapes.as_ref().and_then(|(wanted, actual)| editor.add_partitions(&name, &wanted.tail, &actual.tail))),
+                    None if part.label == Part::DEFINITION => part.statements.extend(
+                        shapes
+                            .as_ref()
+                            .and_then(|(wanted, actual)| editor.add_partitions(&name, &wanted.tail, &actual.tail)),
+                    ),
                     None => {}
                 }
             }
@@ -116,11 +137,26 @@ pub fn plan(
 }
 
 /// Gives a column's part the statement that adds the column to the existing table, or that adds its new enum labels.
-fn describe_addition(dialect: &Dialect, part: &mut Part, table: &Table, column: &Column, clause: Option<&String>, existing: &Table) {
+fn describe_addition(
+    dialect: &Dialect,
+    part: &mut Part,
+    table: &Table,
+    column: &Column,
+    clause: Option<&String>,
+    existing: &Table,
+) {
     let name = dialect.qualify(&existing.name);
-    let type_of = |column: &Column| column.native_in(dialect.system).map(|native| native.type_name.clone()).unwrap_or_default();
+    let type_of =
+        |column: &Column| column.native_in(dialect.system).map(|native| native.type_name.clone()).unwrap_or_default();
+    let labels_of = |column: &Column| -> HashSet<String> {
+        tokens(&BACKTICKED, &type_of(column)).into_iter().map(|token| token.text.into()).collect()
+    };
     match existing.column(&column.name).zip(clause) {
-        Some((old, clause)) if column.ty == veilflow_connectors::Type::Enum && type_of(old).strip_suffix(')').is_some_and(|labels| type_of(column).starts_with(&format!("{labels},"))) => {
+        Some((old, clause))
+            if column.ty == veilflow_connectors::Type::Enum
+                && type_of(old) != type_of(column)
+                && labels_of(column).is_superset(&labels_of(old)) =>
+        {
             part.kind = DefinitionKind::Type;
             part.statements.push(format!("ALTER TABLE {name} MODIFY {} {clause}", dialect.quote(&column.name)));
         }
@@ -147,12 +183,18 @@ pub fn with_additions(dialect: &Dialect, migration: &Migration, load: &Load, exi
 }
 
 impl Retirement {
-    fn plan(session: &mut dyn Session, migration: &mut Migration, metadata: &DatabaseMetadata, definitions: &Definitions) -> Result<Self> {
+    fn plan(
+        session: &mut dyn Session,
+        migration: &mut Migration,
+        metadata: &DatabaseMetadata,
+        definitions: &Definitions,
+    ) -> Result<Self> {
         let dialect = session.dialect();
         let mut retirement = Self::default();
         let Some(editor) = session.schema_editor() else { return Ok(retirement) };
         let removed: HashMap<&String, &Outline> = migration.removed().map(|outline| (&outline.key, outline)).collect();
-        let comes_back = |outline: &Outline, label: &str| migration.parts_to_restore(outline).iter().any(|part| part.label == label);
+        let comes_back =
+            |outline: &Outline, label: &str| migration.parts_to_restore(outline).iter().any(|part| part.label == label);
         let mut diagnostics = Vec::new();
         for definition in definitions.iter() {
             let Some(root) = definitions.find(definitions.root(&definition.id)) else { continue };
@@ -166,18 +208,30 @@ impl Retirement {
                     if !dialect.write_dialect.check_names_are_local {
                         retirement.checks.push(editor.removal(definition, &table, false)?);
                     }
-                    let clause = (dialect.write_dialect.constraint)(&dialect.quote(&definition.name), &definition.statements.concat());
+                    let clause = (dialect.write_dialect.constraint)(
+                        &dialect.quote(&definition.name),
+                        &definition.statements.concat(),
+                    );
                     retirement.clauses.entry(key).or_default().extend(is_kept.then_some(clause));
                 }
-                kind if kind.is_index() => retirement.clauses.entry(key).or_default().extend(is_kept.then(|| definition.statements.concat())),
+                kind if kind.is_index() => {
+                    retirement.clauses.entry(key).or_default().extend(is_kept.then(|| definition.statements.concat()))
+                }
                 _ => {
                     if is_kept {
                         editor.check_can_recreate(definition)?;
                     }
-                    let removal = editor.removal(definition, &table, definition.owner.is_none() && migration.rebuilt.contains(&key))?;
+                    let removal = editor.removal(
+                        definition,
+                        &table,
+                        definition.owner.is_none() && migration.rebuilt.contains(&key),
+                    )?;
                     if removal.may_lose_grants {
                         let message = format!("the {definition} is created again, and loses any grants that name it");
-                        diagnostics.push(Diagnostic::warning(message, "grant on the whole database, or let this user read `mysql.procs_priv`"));
+                        diagnostics.push(Diagnostic::warning(
+                            message,
+                            "grant on the whole database, or let this user read `mysql.procs_priv`",
+                        ));
                     }
                     retirement.objects.push((removal, is_kept));
                 }
@@ -186,9 +240,13 @@ impl Retirement {
         let removed_table = |name: &TableName| removed.get(&relation_key(&name.name)).filter(|_| name.schema.is_none());
         for (child, key) in &metadata.foreign_keys {
             match (removed_table(child), removed_table(&key.parent)) {
-                (Some(outline), _) => retirement.keys.push((child.clone(), key.clone(), comes_back(outline, &foreign_key_label(key)))),
+                (Some(outline), _) => {
+                    retirement.keys.push((child.clone(), key.clone(), comes_back(outline, &foreign_key_label(key))))
+                }
                 (None, Some(parent)) if child.schema.is_some() => diagnostics.push(Diagnostic::error(
-                    format!("{child} is in another database, and has a foreign key to the {parent}, which must be rebuilt"),
+                    format!(
+                        "{child} is in another database, and has a foreign key to the {parent}, which must be rebuilt"
+                    ),
                     "drop that key, or keep the target's schema with `follow_schema: false`",
                 )),
                 (None, Some(_)) => retirement.keys.push((child.clone(), key.clone(), true)),

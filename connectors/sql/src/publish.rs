@@ -4,15 +4,17 @@ use veilflow_connectors::schema::flat::{foreign_key_label, relation_key};
 use veilflow_connectors::schema::{Part, RECORD_TABLE, RecordUpdate};
 use veilflow_connectors::work::duplicate_key_error;
 use veilflow_connectors::{
-    CommitOutcome, Definition, DefinitionKind, Diagnostic, Error, LoadCounts, Mode, Result, TableName, TargetWork, TransactionStep,
-    Type, failpoint,
+    CommitOutcome, Definition, DefinitionKind, Diagnostic, Error, LoadCounts, Mode, Result, TableName, TargetWork,
+    TransactionStep, Type, failpoint,
 };
 
 use crate::catalog::INTERNAL_TABLE_PREFIX;
 use crate::ddl::{foreign_key, is_identity};
 use crate::journal::{self, Entry, Toggle};
 use crate::load_plan::{LoadPlan, PlannedForeignKey, TablePlacement};
-use crate::{CurrentDatabase, DatabaseMetadata, Dialect, ForeignKeyHandling, Session, UpdateSyntax, duplicate_keys_sql, transfer};
+use crate::{
+    CurrentDatabase, DatabaseMetadata, Dialect, ForeignKeyHandling, Session, UpdateSyntax, duplicate_keys_sql, transfer,
+};
 
 pub struct Publisher<'a> {
     pub session: &'a mut dyn Session,
@@ -128,7 +130,8 @@ impl Publisher<'_> {
         let existing_tables = plan.existing_tables();
         let swaps = plan.migration.removes_anything();
         let (after_load, before_load): (Vec<_>, Vec<_>) = plan.references.iter().partition(|reference| {
-            existing_tables.contains(&reference.key.parent) || if swaps { existing_tables.contains(&reference.child) } else { !reference.is_new }
+            existing_tables.contains(&reference.key.parent)
+                || if swaps { existing_tables.contains(&reference.child) } else { !reference.is_new }
         });
         if swaps {
             for reference in before_load.into_iter().filter(|reference| !reference.may_have_orphans) {
@@ -160,7 +163,8 @@ impl Publisher<'_> {
             let tallies = publisher.load_existing_tables(rows)?;
             for reference in after_load {
                 keys_to_add.extend(
-                    (publisher.check_orphans(reference, false, &mut warnings)? && reference.is_new && !swaps).then_some(reference),
+                    (publisher.check_orphans(reference, false, &mut warnings)? && reference.is_new && !swaps)
+                        .then_some(reference),
                 );
             }
             publisher.finish(&record_update).map(|()| tallies)
@@ -177,6 +181,7 @@ impl Publisher<'_> {
             }
         }
         failures.extend(self.advance_sequences().err());
+        failures.extend(self.drop_swapped_tables(&mut warnings).err());
         warnings.extend(
             failures.into_iter().map(|error| Diagnostic::warning(format!("after the commit: {error}"), error.help)),
         );
@@ -187,10 +192,19 @@ impl Publisher<'_> {
         let dialect = self.session.dialect();
         let varchar = |length| dialect.types.varchar(length);
         let needs_ledger = self.work.stamp.key_fingerprint.is_some() && !self.plan.has_ledger;
-        let needs_record = !self.plan.has_record && self.plan.migration.alters_target(&self.plan.migration.keys_to_make());
+        let needs_record =
+            !self.plan.has_record && self.plan.migration.alters_target(&self.plan.migration.keys_to_make());
         let tables = [
-            (needs_ledger, INTERNAL_TABLE_PREFIX, format!("table_name {}, key_fingerprint {}", varchar(600), varchar(64))),
-            (needs_record, RECORD_TABLE, format!("object_key {}{}, entry {}", varchar(600), dialect.types.exact_collation, dialect.types.text)),
+            (
+                needs_ledger,
+                INTERNAL_TABLE_PREFIX,
+                format!("table_name {}, key_fingerprint {}", varchar(600), varchar(64)),
+            ),
+            (
+                needs_record,
+                RECORD_TABLE,
+                format!("object_key {}{}, entry {}", varchar(600), dialect.types.exact_collation, dialect.types.text),
+            ),
         ];
         for (_, name, columns) in tables.into_iter().filter(|(is_needed, ..)| *is_needed) {
             let name = dialect.quote(name);
@@ -235,10 +249,13 @@ impl Publisher<'_> {
     fn rename_new_tables(&mut self, rows: &[u64]) -> Result<()> {
         let dialect = self.session.dialect();
         let new = || self.plan.placements.iter().zip(rows).filter(|(placement, _)| placement.existing.is_none());
-        let undo_entries: Vec<Entry> = new().map(|(placement, &rows)| self.undo_of_new_table(placement, rows)).collect();
+        let undo_entries: Vec<Entry> =
+            new().map(|(placement, &rows)| self.undo_of_new_table(placement, rows)).collect();
         journal::write(self.session, &undo_entries)?;
         new().try_for_each(|(TablePlacement { stage, name, .. }, _)| {
-            self.session.execute(&(dialect.write_dialect.rename)(dialect, stage, name)).map_err(|error| error.in_table(name))
+            self.session
+                .execute(&(dialect.write_dialect.rename)(dialect, stage, name))
+                .map_err(|error| error.in_table(name))
         })
     }
 
@@ -263,7 +280,12 @@ impl Publisher<'_> {
 
     /// Checks a foreign key for orphans, and returns whether the target can have the key. Fails if the run would
     /// violate it. With `is_staged`, the new tables still have their hidden names.
-    fn check_orphans(&mut self, reference: &PlannedForeignKey, is_staged: bool, warnings: &mut Vec<Diagnostic>) -> Result<bool> {
+    fn check_orphans(
+        &mut self,
+        reference: &PlannedForeignKey,
+        is_staged: bool,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<bool> {
         let dialect = self.session.dialect();
         let PlannedForeignKey { child, key, .. } = reference;
         let columns = key.columns.iter().map(|name| dialect.quote(name));
@@ -271,8 +293,10 @@ impl Publisher<'_> {
         let not_null: String = pairs.clone().map(|(column, _)| format!("c.{column} IS NOT NULL AND ")).collect();
         let on: Vec<_> = pairs.map(|(column, parent_column)| format!("p.{parent_column} = c.{column}")).collect();
         let on = on.join(" AND ");
-        let stage = |name: &TableName| self.plan.placements.iter().find(|placement| is_staged && placement.name == *name);
-        let [table, parent] = [child, &key.parent].map(|name| dialect.qualify(stage(name).map_or(name, |placement| &placement.stage)));
+        let stage =
+            |name: &TableName| self.plan.placements.iter().find(|placement| is_staged && placement.name == *name);
+        let [table, parent] =
+            [child, &key.parent].map(|name| dialect.qualify(stage(name).map_or(name, |placement| &placement.stage)));
         let from = format!("{table} c WHERE {not_null}NOT EXISTS (SELECT 1 FROM {parent} p WHERE {on})");
         let orphans = self.session.count(&from)?;
         let message =
@@ -358,7 +382,11 @@ impl Publisher<'_> {
             if record.is_some() || self.plan.has_ledger && !self.work.options.mode.adds() {
                 statements.push(format!("DELETE FROM {ledger} WHERE table_name = {name}"));
             }
-            statements.extend(record.as_ref().map(|record| format!("INSERT INTO {ledger} VALUES ({name}, {})", dialect.literal(record))));
+            statements.extend(
+                record
+                    .as_ref()
+                    .map(|record| format!("INSERT INTO {ledger} VALUES ({name}, {})", dialect.literal(record))),
+            );
         }
         statements.push(journal::commit_statement(dialect));
         statements
@@ -381,7 +409,8 @@ impl Publisher<'_> {
 
 /// The statement that drops a view, a routine, a sequence or a trigger.
 pub fn drop_statement(dialect: &Dialect, object: &Definition) -> String {
-    let kind = if object.kind == DefinitionKind::View { "view" } else { object.id.split(' ').next().unwrap_or_default() };
+    let kind =
+        if object.kind == DefinitionKind::View { "view" } else { object.id.split(' ').next().unwrap_or_default() };
     format!("DROP {kind} {}", dialect.quote(&object.name))
 }
 

@@ -1,12 +1,12 @@
 //! Loads rows into hidden tables, each chunk in a transaction of its own.
 
-use veilflow_connectors::schema::RECORD_TABLE;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use tokio::sync::mpsc;
 use veilflow_connectors::error::{fail_on_blocking, target_is_busy};
+use veilflow_connectors::schema::RECORD_TABLE;
 use veilflow_connectors::target::drain;
 use veilflow_connectors::{
     Batches, CommitOutcome, Diagnostic, Error, Mode, Receipt, Result, Staging, TargetWork, TransactionStep, total_rows,

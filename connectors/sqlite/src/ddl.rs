@@ -26,26 +26,26 @@ fn with_renamed_columns(sql: &str, table: &Table) -> String {
 }
 
 pub fn column_clause(column: &Column, table: &Table) -> String {
-        let native = column.native_in(SYSTEM);
-        let mut sql = format!("{} {}", quote(&column.name), column_type(column));
-        if let Some(collation) =
-            native.and_then(|native| native.collation.as_deref()).or(column.ignores_case.then_some("NOCASE"))
-        {
-            sql += &format!(" COLLATE {}", quote(collation));
+    let native = column.native_in(SYSTEM);
+    let mut sql = format!("{} {}", quote(&column.name), column_type(column));
+    if let Some(collation) =
+        native.and_then(|native| native.collation.as_deref()).or(column.ignores_case.then_some("NOCASE"))
+    {
+        sql += &format!(" COLLATE {}", quote(collation));
+    }
+    if let Some(expression) = native.and_then(|native| native.generated.as_ref()) {
+        sql += &format!(" AS {} STORED", with_renamed_columns(expression, table));
+    }
+    match native.and_then(|native| native.default.clone()).or(column.default.as_ref().map(default_value)) {
+        // A bare or double-quoted word is a string here, but inside parentheses it would be a column name.
+        Some(word) if word.chars().all(|c| c.is_alphanumeric() || "_\"".contains(c)) => {
+            sql += &format!(" DEFAULT {word}")
         }
-        if let Some(expression) = native.and_then(|native| native.generated.as_ref()) {
-            sql += &format!(" AS {} STORED", with_renamed_columns(expression, table));
-        }
-        match native.and_then(|native| native.default.clone()).or(column.default.as_ref().map(default_value)) {
-            // A bare or double-quoted word is a string here, but inside parentheses it would be a column name.
-            Some(word) if word.chars().all(|c| c.is_alphanumeric() || "_\"".contains(c)) => {
-                sql += &format!(" DEFAULT {word}")
-            }
-            Some(word) if word.starts_with('"') => sql += &format!(" DEFAULT {}", quote(word.trim_matches('"'))),
-            Some(expression) => sql += &format!(" DEFAULT ({expression})"),
-            None => {}
-        }
-        sql + if column.nullable { "" } else { " NOT NULL" }
+        Some(word) if word.starts_with('"') => sql += &format!(" DEFAULT {}", quote(word.trim_matches('"'))),
+        Some(expression) => sql += &format!(" DEFAULT ({expression})"),
+        None => {}
+    }
+    sql + if column.nullable { "" } else { " NOT NULL" }
 }
 
 /// Builds the statement for a table whose original statement cannot be reused. If the source is SQLite, `definition` is

@@ -1,10 +1,10 @@
 //! Runs the final steps of a load, after the last row and before the commit.
 
-use veilflow_connectors::schema::flat::relation_key;
 use std::collections::HashMap;
 
 use rusqlite::Connection;
 use veilflow_connectors::error::fail_on_blocking;
+use veilflow_connectors::schema::flat::relation_key;
 use veilflow_connectors::sql::quote;
 use veilflow_connectors::{Diagnostic, Mode, Result, Table, TargetWork};
 

@@ -4,6 +4,7 @@ mod catalog;
 mod ddl;
 mod decode;
 mod definitions;
+mod dump;
 mod editor;
 mod encode;
 mod finish;
@@ -42,6 +43,7 @@ const CONNECTOR: Connector = Connector {
     parse: |url, environment| Ok(Box::new(DatabaseFile(environment.path(url, "sqlite")?))),
     is_server: false,
     connection_types: &[CONNECTION_TYPE],
+    dump: Some(&dump::DIALECT),
     ..Connector::SERVER
 };
 

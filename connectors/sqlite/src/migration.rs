@@ -1,7 +1,7 @@
 //! Makes a target database follow the source's schema, inside the transaction that loads it.
 
 use rusqlite::Connection;
-use veilflow_connectors::schema::flat::{outlines_of_target, outlines_of_work};
+use veilflow_connectors::schema::flat::{outlines_of_target, outlines_of_work, relation_key};
 use veilflow_connectors::schema::{Migration, Outline, Part, RECORD_TABLE, Record};
 use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::{Catalog, Column, DefinitionKind, FollowSchema, Result, TableName, TargetWork};
@@ -33,7 +33,8 @@ pub fn plan(connection: &Connection, catalog: &Catalog, work: &TargetWork) -> Re
         for (part, column) in outline.parts.iter_mut().zip(&table.columns) {
             if column.nullable && column.generated_from.is_none() {
                 // SQLite would give a default to the existing rows too, and refuses one that is not constant.
-                let native = column.native.clone().map(|native| veilflow_connectors::NativeColumn { default: None, ..native });
+                let native =
+                    column.native.clone().map(|native| veilflow_connectors::NativeColumn { default: None, ..native });
                 let clause = column_clause(&Column { default: None, native, ..column.clone() }, table);
                 part.statements.push(format!("ALTER TABLE {} ADD COLUMN {clause}", quote(&name)));
             }
@@ -51,7 +52,10 @@ pub fn plan(connection: &Connection, catalog: &Catalog, work: &TargetWork) -> Re
 pub fn freed_names(migration: &Migration) -> Vec<String> {
     let names_of = |outline: &Outline| {
         let restored = migration.parts_to_restore(outline);
-        let parts = outline.parts.iter().filter(|part| has_name_in_schema(part) && restored.iter().all(|other| other.label != part.label));
+        let parts = outline
+            .parts
+            .iter()
+            .filter(|part| has_name_in_schema(part) && restored.iter().all(|other| other.label != part.label));
         let names = parts.filter_map(|part| part.label.strip_prefix(&format!("{} ", part.kind)));
         names.chain([outline.name.as_str()]).map(str::to_ascii_lowercase).collect::<Vec<_>>()
     };
@@ -69,8 +73,13 @@ pub fn finish(connection: &Connection, migration: &Migration) -> Result<()> {
     for outline in migration.removed() {
         for part in migration.parts_to_restore(outline) {
             let outcome = part.statements.iter().try_for_each(|sql| connection.execute_batch(sql));
-            outcome.map_err(|error| driver_error(error).within(format_args!("cannot keep the target's {}", outline.describe(part))))?;
+            outcome.map_err(|error| {
+                driver_error(error).within(format_args!("cannot keep the target's {}", outline.describe(part)))
+            })?;
         }
+    }
+    if migration.removes_anything() {
+        check_inbound_keys(connection, migration)?;
     }
     let created = migration.keys_to_make();
     let mut after = Vec::new();
@@ -78,7 +87,25 @@ pub fn finish(connection: &Connection, migration: &Migration) -> Result<()> {
         after = outlines(connection, &catalog::read(connection).map_err(driver_error)?)?;
     }
     let update = migration.record_update(&created, Some(&after));
-    let create = format!("CREATE TABLE IF NOT EXISTS {RECORD_TABLE} (object_key TEXT PRIMARY KEY, entry TEXT) WITHOUT ROWID");
-    let mut statements = (!update.is_empty()).then_some(create).into_iter().chain(update.statements(RECORD_TABLE, literal));
+    let create =
+        format!("CREATE TABLE IF NOT EXISTS {RECORD_TABLE} (object_key TEXT PRIMARY KEY, entry TEXT) WITHOUT ROWID");
+    let mut statements =
+        (!update.is_empty()).then_some(create).into_iter().chain(update.statements(RECORD_TABLE, literal));
     statements.try_for_each(|sql| connection.execute_batch(&sql)).map_err(driver_error)
+}
+
+/// Fails if a rebuilt table has lost the unique key that another table refers to.
+fn check_inbound_keys(connection: &Connection, migration: &Migration) -> Result<()> {
+    let query =
+        r#"SELECT DISTINCT name, "table" FROM sqlite_schema, pragma_foreign_key_list(name) WHERE type = 'table'"#;
+    let keys: Vec<(String, String)> = query_rows(connection, query, [], |row| row.try_into()).map_err(driver_error)?;
+    let is_rebuilt = |table: &str| migration.removes(&relation_key(table));
+    for (child, parent) in keys.iter().filter(|(child, parent)| is_rebuilt(parent) && !is_rebuilt(child)) {
+        // Compiling the statement is enough to find a key that matches no index.
+        let compiled = connection.prepare(&format!("PRAGMA foreign_key_check({})", quote(child)));
+        compiled.map_err(|error| {
+            driver_error(error).within(format_args!("cannot keep the target's foreign key from {child} to {parent}"))
+        })?;
+    }
+    Ok(())
 }

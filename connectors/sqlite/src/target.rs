@@ -1,7 +1,5 @@
 //! Inspects a target database, plans the load, and reports any conflicts.
 
-use veilflow_connectors::schema::Migration;
-use veilflow_connectors::schema::flat::relation_key;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,6 +9,8 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension};
 use tokio::task::spawn_blocking;
 use veilflow_connectors::disk::path_identity;
 use veilflow_connectors::load::{TableState, decide};
+use veilflow_connectors::schema::Migration;
+use veilflow_connectors::schema::flat::relation_key;
 use veilflow_connectors::sql::quote;
 use veilflow_connectors::{
     Budget, Column, Diagnostic, Endpoint, Load, Precondition, Requirement, Result, Source, Staging, Table, TableName,
@@ -21,6 +21,15 @@ use crate::ddl::column_type;
 use crate::script::DdlScript;
 use crate::staging::SqliteStaging;
 use crate::{SYSTEM, catalog, driver_error, migration, open, query_rows, types};
+
+pub const CAPABILITIES: TargetCapabilities = TargetCapabilities {
+    system: SYSTEM,
+    is_database: true,
+    enforces_keys: true,
+    default_schema: "main",
+    names_ignore_case: true,
+    ..TargetCapabilities::PLAIN
+};
 
 pub struct SqliteTarget {
     path: PathBuf,
@@ -37,14 +46,7 @@ impl SqliteTarget {
 #[async_trait]
 impl Target for SqliteTarget {
     fn capabilities(&self) -> TargetCapabilities {
-        TargetCapabilities {
-            system: SYSTEM,
-            is_database: true,
-            enforces_keys: true,
-            default_schema: "main",
-            names_ignore_case: true,
-            ..TargetCapabilities::PLAIN
-        }
+        CAPABILITIES
     }
 
     fn identity(&self) -> &str {
@@ -134,7 +136,10 @@ impl SqliteLoadPlan {
         }
         let loaded: HashSet<&TableName> = existing.iter().flatten().map(|table| &table.name).collect();
         let is_checked = |table: &&Table| {
-            table.foreign_keys.iter().any(|key| loaded.contains(&key.parent) || is_removed(&key.parent) || loaded.contains(&table.name))
+            table
+                .foreign_keys
+                .iter()
+                .any(|key| loaded.contains(&key.parent) || is_removed(&key.parent) || loaded.contains(&table.name))
         };
         let tables_to_check = tables.iter().filter(is_checked).cloned().collect();
         let script = DdlScript::new(work, taken)?;

@@ -26,15 +26,15 @@ pub async fn start_rows(
     start: &SubsetStart,
     removed: &RowSet,
 ) -> Result<RowSet> {
-    let Sampling { percent, seed, every, group, limit } = &start.sampling;
+    let Sampling { percent, seed, order_by, every, group, limit } = &start.sampling;
     let key = if percent.is_some() { sampling_key(table) } else { Vec::new() };
     let columns: Vec<usize> = key.iter().copied().chain(group.iter().map(|group| group.by)).collect();
     let order = match limit {
         Some(limit) if percent.is_none() && group.is_none() => {
-            Order::FirstByKey(limit.saturating_mul(every.unwrap_or(1)).saturating_add(removed.len()))
+            Order::First(order_by, limit.saturating_mul(every.unwrap_or(1)).saturating_add(removed.len()))
         }
         None if every.is_none() && group.is_none() => Order::Any,
-        _ => Order::ByKey,
+        _ => Order::Sorted(order_by),
     };
     let mut batches = finder.pick(table, start.condition.as_deref(), &columns, order).await?;
     // The hash must never change, or the same flow would sample different rows after an upgrade.

@@ -1,5 +1,7 @@
 //! Reads `access`, which selects the tables, rows and columns to copy.
 
+use veilflow_connectors::SortKey;
+
 use crate::document::{Fields, Node, Value};
 use crate::finding::Placed;
 use crate::names::Name;
@@ -47,6 +49,7 @@ pub(crate) struct StartSpec {
 pub struct Sampling<C> {
     pub percent: Option<f64>,
     pub seed: String,
+    pub order_by: Vec<SortKey<C>>,
     pub every: Option<u64>,
     pub group: Option<Group<C>>,
     pub limit: Option<u64>,
@@ -138,7 +141,7 @@ fn by_table<'a>(fields: &Fields<'a>, key: &str, findings: &mut Findings) -> Vec<
 fn read_start(tables: Name, node: &Node, findings: &mut Findings) -> StartSpec {
     let fields = match node.value {
         Value::Null => Fields::default(),
-        _ => node.fields("a start", &["where", "percent", "limit", "every", "group", "seed"], findings),
+        _ => node.fields("a start", &["where", "percent", "limit", "order_by", "every", "group", "seed"], findings),
     };
     let percent = fields.get("percent").and_then(|node| {
         let text = node.text("`percent`", findings)?.value;
@@ -164,11 +167,41 @@ fn read_start(tables: Name, node: &Node, findings: &mut Findings) -> StartSpec {
     let seed = fields.text("seed", findings).map(|seed| seed.value).unwrap_or_default();
     let every = fields.count("every", 1, findings);
     let limit = fields.count("limit", 0, findings);
+    let terms = fields.items("order_by").iter().filter_map(|item| item.text("`order_by`", findings));
+    let order_by = terms.flat_map(|text| sort_keys(&text)).collect();
+    if let Some(place) =
+        fields.place_of("order_by").filter(|_| ["limit", "every", "group"].iter().all(|key| fields.get(key).is_none()))
+    {
+        findings.error(place, "`order_by` selects nothing by itself", "add a `limit`, or remove `order_by`");
+    }
     StartSpec {
         tables,
         condition: fields.text("where", findings),
-        sampling: Sampling { percent, seed, every, group, limit },
+        sampling: Sampling { percent, seed, order_by, every, group, limit },
     }
+}
+
+/// Reads a list such as `placed_at desc, id`.
+fn sort_keys(text: &Placed<String>) -> Vec<SortKey<Placed<String>>> {
+    let sort_key = |term: &str| {
+        let is_direction = |word: &str| ["asc", "desc"].iter().any(|direction| word.eq_ignore_ascii_case(direction));
+        let (column, direction) =
+            term.trim().rsplit_once(' ').filter(|(_, word)| is_direction(word)).unwrap_or((term, ""));
+        SortKey {
+            column: Placed { value: column.trim().into(), place: text.place },
+            is_descending: direction.eq_ignore_ascii_case("desc"),
+        }
+    };
+    split_names(&text.value).map(sort_key).collect()
+}
+
+/// Splits at the commas that are not inside a quoted name.
+fn split_names(list: &str) -> impl Iterator<Item = &str> {
+    let mut in_quotes = false;
+    list.split(move |character| {
+        in_quotes ^= character == '"';
+        character == ',' && !in_quotes
+    })
 }
 
 fn read_relationship(node: &Node, findings: &mut Findings) -> Option<RelationshipSpec> {
@@ -215,12 +248,7 @@ fn key_name(text: &Placed<String>, findings: &mut Findings) -> Option<KeyName> {
     let Some((table, columns)) = text.value.strip_suffix(')').and_then(|rest| rest.rsplit_once(".(")) else {
         return Some(vec![Name::of_column(text, findings)?]);
     };
-    let mut in_quotes = false;
-    let columns = columns.split(|character| {
-        in_quotes ^= character == '"';
-        character == ',' && !in_quotes
-    });
-    columns
+    split_names(columns)
         .map(|column| {
             Name::of_column(&Placed { value: format!("{table}.{}", column.trim()), place: text.place }, findings)
         })

@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 
 use serde_json::Value as Json;
-use veilflow_udfs::{Rule, RuleError, check_format};
+use veilflow_connectors::Environment;
+use veilflow_udfs::{PolicyTrait, Rule, RuleError, check_format};
 
 use crate::document::{Fields, Node, Value};
 use crate::finding::{Placed, suggest};
 use crate::names::Name;
 use crate::{Findings, Formats, Place};
+
+/// The variable that holds the password of a `password` rule with no `value`.
+pub(crate) const PASSWORD_VARIABLE: &str = "VEILFLOW_PASSWORD";
 
 #[derive(Clone)]
 pub(crate) struct Masking {
@@ -65,7 +69,7 @@ impl PartialEq for PlacedRule {
 
 impl Masking {
     /// `None` for a plain copy.
-    pub fn read(flow: &Fields, shared: &Formats, findings: &mut Findings) -> Option<Self> {
+    pub fn read(flow: &Fields, shared: &Formats, environment: &Environment, findings: &mut Findings) -> Option<Self> {
         let word = flow.choice("unlisted", &["check", "fail", "keep"], findings);
         let unlisted = match word {
             Some("keep") => Unlisted::Keep,
@@ -74,7 +78,9 @@ impl Masking {
         };
         let shared = shared.iter().map(|(name, definition)| (name.clone(), Some(definition.clone())));
         let formats = shared.chain(formats(flow, findings)).collect();
-        let reader = RuleReader { formats, unlisted: word.filter(|word| *word != "check") };
+        let password =
+            environment.variable(PASSWORD_VARIABLE).filter(|password| !password.is_empty()).map(String::from);
+        let reader = RuleReader { formats, unlisted: word.filter(|word| *word != "check"), password };
         // An empty `mask:` still enables masking. Otherwise, commenting out its lines would make an unmasked copy.
         let place = flow.place_of("mask").or(flow.place_of("unlisted").filter(|_| unlisted != Unlisted::Keep))?;
         let lines = flow.entries("mask", findings).iter().filter_map(|(key, node)| {
@@ -105,6 +111,7 @@ struct RuleReader {
     formats: HashMap<String, Option<Json>>,
     /// The flow's `unlisted` setting, if it is not the default.
     unlisted: Option<&'static str>,
+    password: Option<String>,
 }
 
 impl RuleReader {
@@ -160,6 +167,16 @@ impl RuleReader {
                     });
                     placed.option_places.push(Placed { value: option.into(), place });
                 }
+            }
+        }
+        if placed.rule.has(PolicyTrait::SetsPassword) && placed.rule.value("value").is_none() {
+            match &self.password {
+                Some(password) => placed.rule.set("value", password.as_str().into()).ok()?,
+                None => findings.warning(
+                    None,
+                    format!("{PASSWORD_VARIABLE} is not set, so the copy's users get a password that nobody knows"),
+                    "set it to let people log in to the copy",
+                ),
             }
         }
         is_valid.then_some(placed)

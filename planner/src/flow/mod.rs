@@ -2,6 +2,7 @@
 
 mod access;
 mod endpoints;
+mod include;
 mod mask;
 mod replication;
 
@@ -11,7 +12,7 @@ use std::sync::Arc;
 pub(crate) use access::{Access, KeyName, RelationshipSpec, StartSpec};
 pub use access::{Children, Group, Sampling};
 pub(crate) use endpoints::{SourceSpec, TargetSpec};
-pub(crate) use mask::{MaskLine, Masking, PlacedRule, Unlisted};
+pub(crate) use mask::{MaskLine, Masking, PASSWORD_VARIABLE, PlacedRule, Unlisted};
 pub use replication::{OnSchemaChange, Replication};
 use veilflow_connectors::Environment;
 
@@ -57,20 +58,23 @@ impl Flow {
 
     /// Like [`Self::parse`], with shared formats that the flow may use in addition to those it defines.
     pub fn parse_with_formats(text: &str, environment: &Environment, formats: &Formats) -> Self {
-        let hash = blake3::hash(text.as_bytes()).to_hex()[..32].into();
-        let mut flow = Self { hash, text: text.into(), environment: environment.clone(), ..Self::default() };
+        let mut flow = Self { text: text.into(), environment: environment.clone(), ..Self::default() };
         let root = read_document(text, &mut flow.findings).and_then(|mut root| match optim::is_flow(&root) {
             true => {
                 flow.is_optim = true;
                 optim::translate(&root, environment, formats, &mut flow.findings)
             }
             false => {
+                if include::expand(&mut root, environment, &mut flow.findings) {
+                    flow.text = format!("{:#}", root.json().unwrap_or_default()).into();
+                }
                 root.substitute_variables(environment, &mut flow.findings);
                 Some(root)
             }
         });
         root.iter().for_each(|root| flow.read(root, formats));
-        Self { root: root.map(Arc::new), ..flow }
+        let hash = blake3::hash(flow.text.as_bytes()).to_hex()[..32].into();
+        Self { hash, root: root.map(Arc::new), ..flow }
     }
 
     /// Creates a flow from a JSON value, such as one built with `serde_json::json!`.
@@ -78,7 +82,7 @@ impl Flow {
         Self::parse(&format!("{document:#}"), environment)
     }
 
-    /// The original text, before variables are substituted.
+    /// The text with the files that it includes, before variables are substituted.
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -108,7 +112,18 @@ impl Flow {
         let environment = &self.environment;
         let fields = root.fields(
             "a flow",
-            &["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive", "replicate"],
+            &[
+                "name",
+                "include",
+                "source",
+                "access",
+                "formats",
+                "mask",
+                "unlisted",
+                "target",
+                "after_archive",
+                "replicate",
+            ],
             findings,
         );
         let source = fields.get("source");
@@ -128,7 +143,7 @@ impl Flow {
         self.access = fields.get("access").map(|node| Access::read(node, findings)).unwrap_or_default();
         self.deletes_after_archive = fields.choice("after_archive", &["keep", "delete"], findings) == Some("delete");
         self.replication = fields.get("replicate").map(|node| Replication::read(node, findings));
-        self.masking = Masking::read(&fields, formats, findings);
+        self.masking = Masking::read(&fields, formats, environment, findings);
     }
 
     pub fn source(&self) -> Option<Arc<dyn veilflow_connectors::Endpoint>> {

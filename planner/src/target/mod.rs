@@ -14,7 +14,8 @@ use std::sync::Arc;
 use exclusions::Exclusions;
 use load::{LoadBuilder, Parent};
 use veilflow_connectors::{
-    DefinitionKind, Definitions, FollowSchema, Load, LoadOptions, Precondition, SchemaChange, TableName, Target, TargetCapabilities, TargetWork,
+    DefinitionKind, Definitions, FollowSchema, Load, LoadOptions, Precondition, SchemaChange, TableName, Target,
+    TargetCapabilities, TargetWork,
 };
 
 use crate::flow::TargetSpec;
@@ -147,7 +148,14 @@ impl TargetPlanner<'_> {
         }
         let work = TargetWork { loads, definitions, options, ..self.work.clone() };
         let label = target.resolved_location().unwrap_or_else(|| spec.endpoint.value.to_string());
-        TargetPlan { target, label, work: Arc::new(work), routes, preconditions: Arc::new([]), schema_changes: Vec::new() }
+        TargetPlan {
+            target,
+            label,
+            work: Arc::new(work),
+            routes,
+            preconditions: Arc::new([]),
+            schema_changes: Vec::new(),
+        }
     }
 
     /// Adjusts the flow's treatments for one target, which may exclude or recompute more columns.

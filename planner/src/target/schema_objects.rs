@@ -70,7 +70,7 @@ pub fn select_definitions(
             _ if let Some(view) = needed.find(|id| flattened.contains(*id)) => {
                 Some(format!("the {} was a view", all.find(view)?))
             }
-            _ if !target.is_database
+            _ if holds_only_tables(target)
                 && definition.kind > DefinitionKind::ForeignKey
                 && !matches!(definition.kind, DefinitionKind::Setting | DefinitionKind::Statistics) =>
             {
@@ -141,7 +141,11 @@ fn fit_to_loads(
     flattened
 }
 
-const ONLY_TABLES: &str = "files hold tables alone";
+const ONLY_TABLES: &str = "the target holds tables alone";
+
+fn holds_only_tables(target: TargetCapabilities) -> bool {
+    !(target.is_database || target.stores_definitions)
+}
 
 /// Leaves out standalone objects if the target holds only tables, or if the flow skips all tables of their schema.
 /// Objects that a copied table needs are kept.
@@ -162,7 +166,7 @@ fn leave_out_standalone(
         };
         match schema.filter(|schema| skipped_schemas.contains(schema)) {
             _ if definition.kind == DefinitionKind::Table => None,
-            _ if !target.is_database || definition.is_auxiliary => Some(ONLY_TABLES.to_owned()),
+            _ if holds_only_tables(target) || definition.is_auxiliary => Some(ONLY_TABLES.to_owned()),
             schema => schema.map(|schema| format!("no table of the schema {schema} is in the flow")),
         }
     };

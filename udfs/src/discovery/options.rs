@@ -1,6 +1,5 @@
 //! Chooses the options that make the drafted rules consistent with each other and with the source's data.
 
-use super::profile::{Profile, Shape};
 use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
@@ -9,6 +8,7 @@ use veilflow_data::{LOCALES, Words};
 
 use super::categories::*;
 use super::follow::FieldId;
+use super::profile::{Profile, Shape};
 use super::table::{Field, TableProfile};
 use super::vocabulary::LOCALE_MARKERS;
 use crate::numbering::{COUNTRIES, Country, MAX_PHONE_DIGITS, NumberingPlan};
@@ -130,7 +130,8 @@ impl SharedOptions {
 /// it can some plain numbers.
 fn has_dates(profile: &Profile) -> bool {
     let dates = || profile.inspected().filter(|value| WrittenDate::parse(value, DateOrder::DayFirst).is_some());
-    profile.shape == Shape::Date || dates().next().is_some() && dates().all(|date| date.matches(['-', '/', '.']).count() > 1)
+    profile.shape == Shape::Date
+        || dates().next().is_some() && dates().all(|date| date.matches(['-', '/', '.']).count() > 1)
 }
 
 fn is_month_first(field: &Field) -> bool {

@@ -27,6 +27,7 @@ pub(crate) mod last_name;
 pub(crate) mod lookup;
 pub(crate) mod mac_address;
 pub(crate) mod noise;
+pub(crate) mod password;
 pub(crate) mod phone;
 pub(crate) mod place;
 pub(crate) mod postal_code;
@@ -79,6 +80,7 @@ pub static POLICIES: &[&crate::Policy] = &[
     &noise::POLICY,
     &bucket::POLICY,
     &hash::POLICY,
+    &password::POLICY,
     &redact::POLICY,
     &constant::POLICY,
     &set_null::POLICY,

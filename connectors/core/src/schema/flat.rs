@@ -54,18 +54,28 @@ impl Outliner<'_> {
         let mut by_id = BTreeMap::new();
         for (table, source_id) in tables {
             let definition = table.definition.as_ref().and_then(|id| self.definitions.find(id));
-            let definition = definition.filter(|definition| definition.system == self.system && definition.shape.is_some());
+            let definition =
+                definition.filter(|definition| definition.system == self.system && definition.shape.is_some());
             let outline = Outline { source_id: source_id.into(), ..self.table(table, definition) };
-            by_id.insert(definition.map_or_else(|| format!("portable {}", outline.name), |native| native.id.clone()), outline);
+            by_id.insert(
+                definition.map_or_else(|| format!("portable {}", outline.name), |native| native.id.clone()),
+                outline,
+            );
         }
         let is_described = |definition: &&Definition| {
-            definition.system == self.system && definition.kind != DefinitionKind::Table && !definition.statements.is_empty()
+            definition.system == self.system
+                && definition.kind != DefinitionKind::Table
+                && !definition.statements.is_empty()
         };
         for object in self.definitions.iter().filter(is_described).filter(|object| object.owner.is_none()) {
             let Definition { kind, name, id: source_id, .. } = object.clone();
-            by_id.insert(object.id.clone(), Outline { key: object_key(object), kind, name, source_id, ..Outline::default() });
+            by_id.insert(
+                object.id.clone(),
+                Outline { key: object_key(object), kind, name, source_id, ..Outline::default() },
+            );
         }
-        let keys: HashMap<String, String> = by_id.iter().map(|(id, outline)| (id.clone(), outline.key.clone())).collect();
+        let keys: HashMap<String, String> =
+            by_id.iter().map(|(id, outline)| (id.clone(), outline.key.clone())).collect();
         for definition in self.definitions.iter().filter(is_described) {
             let Some(outline) = by_id.get_mut(self.definitions.root(&definition.id)) else { continue };
             let in_target = |need: &Dependency| Some(Dependency { on: keys.get(&need.on)?.clone(), ..need.clone() });
@@ -84,20 +94,26 @@ impl Outliner<'_> {
         let name = (self.name_of)(&table.name);
         let shape = definition.and_then(|definition| definition.shape.as_ref());
         let column_part = |column: &Column| {
-            let member = shape.and_then(|shape| shape.members.iter().find(|member| member.name == column.defined_name()));
+            let member =
+                shape.and_then(|shape| shape.members.iter().find(|member| member.name == column.defined_name()));
             let clause = member.and_then(|member| member.clause.as_ref());
             let text = json!([column.ty, column.nullable, column.native, column.default, column.counts_up, clause]);
             let part = Part::column(&column.name, &text.to_string());
             match column.native_in(self.system) {
-                Some(native) => part.with_likeness(&json!([native.type_name.to_lowercase(), column.nullable, native.default]).to_string()),
+                Some(native) => part.with_likeness(
+                    &json!([native.type_name.to_lowercase(), column.nullable, native.default]).to_string(),
+                ),
                 None => part,
             }
         };
         let parts = table.columns.iter().map(column_part).collect();
-        let mut outline = Outline { key: relation_key(&name), kind: DefinitionKind::Table, name, parts, ..Outline::default() };
+        let mut outline =
+            Outline { key: relation_key(&name), kind: DefinitionKind::Table, name, parts, ..Outline::default() };
         outline.add(match definition.zip(shape) {
             // The target's statement changes whenever someone adds a column to the table.
-            Some((definition, shape)) if shape.is_verbatim && !self.is_target => Part::new(Part::DEFINITION, &definition.statements.concat()),
+            Some((definition, shape)) if shape.is_verbatim && !self.is_target => {
+                Part::new(Part::DEFINITION, &definition.statements.concat())
+            }
             Some((_, shape)) => {
                 let options = without_counter(&shape.tail);
                 Part::new(Part::DEFINITION, &options).with_likeness(&options)
@@ -126,7 +142,12 @@ impl Outliner<'_> {
         let needs = needs.chain(key.columns.iter().map(|column| need(child, column))).collect();
         let clause = crate::sql::foreign_key(key, &parent);
         let part = Part::new(foreign_key_label(key), &clause).with_likeness(&parent);
-        Part { kind: DefinitionKind::ForeignKey, needs, statements: Vec::from_iter(self.is_target.then_some(clause)), ..part }
+        Part {
+            kind: DefinitionKind::ForeignKey,
+            needs,
+            statements: Vec::from_iter(self.is_target.then_some(clause)),
+            ..part
+        }
     }
 }
 

@@ -54,28 +54,43 @@ pub struct Migration {
     record: Record,
     follows: FollowSchema,
     mode: Mode,
-    origin: String,
+    origin: Option<String>,
 }
+
+/// Identifies the source that a run loads its tables from, by a digest of the database and one of its name. `None` if
+/// the run adds rows to them.
+pub fn origin(work: &TargetWork) -> Option<String> {
+    let digest_of = |source: &String| digest(&serde_json::json!([source, work.options.schema]).to_string());
+    (!work.options.mode.adds()).then(|| format!("{} {}", digest_of(&work.source_lineage), digest_of(&work.source_name)))
+}
+
+/// The ids of the definitions that stand for the tables and views, and for the routines, that a source's user may be
+/// unable to see.
+pub const UNSEEN_TABLES: &str = "other tables";
+pub const UNSEEN_ROUTINES: &str = "routines";
 
 const SOURCE_CHANGES: [&str; 3] = ["is new", "is gone", "has changed"];
 
 impl Migration {
     /// `wanted` has what a first run would make, and `actual` what the target has.
     pub fn plan(work: &TargetWork, wanted: Vec<Outline>, actual: Vec<Outline>, record: Record) -> Self {
-        let by_key = |outlines: Vec<Outline>| outlines.into_iter().map(|outline| (outline.key.clone(), outline)).collect();
+        let by_key =
+            |outlines: Vec<Outline>| outlines.into_iter().map(|outline| (outline.key.clone(), outline)).collect();
         let mut migration = Self {
             wanted: by_key(wanted),
             actual: by_key(actual),
             record,
             follows: work.options.follow_schema,
             mode: work.options.mode,
-            origin: digest(&serde_json::json!([work.source_lineage, work.options.schema]).to_string()),
+            origin: origin(work),
             ..Self::default()
         };
         if migration.follows != FollowSchema::Unmanaged {
             migration.compare_objects();
             migration.drop_vanished_objects(work);
             migration.rebuild_dependents();
+            migration.drop_unused_types();
+            migration.list_earlier_names();
             migration.list_new_objects();
             let conflicts = migration.conflicts(migration.actual.values());
             migration.diagnostics.extend(conflicts);
@@ -109,23 +124,37 @@ impl Migration {
 
     /// The keys of the objects that the run makes, if it makes all that the target lacks.
     pub fn keys_to_make(&self) -> HashSet<String> {
-        self.wanted.keys().filter(|key| self.rebuilt.contains(*key) || !self.actual.contains_key(*key)).cloned().collect()
+        self.wanted
+            .keys()
+            .filter(|key| self.rebuilt.contains(*key) || !self.actual.contains_key(*key))
+            .cloned()
+            .collect()
     }
 
-    /// The key of the dropped table that a new table with the same columns succeeds, as it does after a rename.
+    /// The key of the dropped table that a new table was renamed from. A renamed table keeps its columns, and the names
+    /// of its keys and indexes.
     pub fn predecessor(&self, key: &str) -> Option<&String> {
-        let columns = |parts: &[Part]| -> Vec<String> { parts.iter().filter_map(Part::column_name).map(String::from).collect() };
-        let new = columns(&self.wanted.get(key).filter(|new| new.kind == DefinitionKind::Table && !self.actual.contains_key(key))?.parts);
-        let mut matches = self.dropped.iter().filter(|old| columns(&self.record.0[*old].wanted) == new);
-        matches.next().filter(|_| matches.next().is_none())
+        let new =
+            self.wanted.get(key).filter(|new| new.kind == DefinitionKind::Table && !self.actual.contains_key(key))?;
+        let is_renamed = |old: &Outline| {
+            old.parts.iter().filter_map(Part::column_name).eq(new.parts.iter().filter_map(Part::column_name))
+                && old.parts.iter().any(|part| part.kind.is_index() && new.part(&part.label).is_some())
+        };
+        self.dropped.iter().find(|old| is_renamed(&self.actual[*old]))
     }
 
     /// The parts that others have added to one of the target's objects.
     fn foreign_parts<'a>(&self, actual: &'a Outline) -> impl Iterator<Item = &'a Part> {
         let entry = self.record.0.get(&actual.key);
         // An object that is adopted has no record, and all its parts are adopted with it.
-        let made: Option<HashSet<String>> = entry.and_then(|entry| entry.made.as_ref()).map(|made| made.iter().map(|part| part.label.clone()).collect());
-        actual.parts.iter().filter(move |part| made.as_ref().is_some_and(|made| !made.contains(&part.label)))
+        let made: Option<HashSet<String>> = entry
+            .and_then(|entry| entry.made.as_ref())
+            .map(|made| made.iter().map(|part| part.label.clone()).collect());
+        let known: Vec<String> = entry.map(|entry| entry.foreign.clone()).unwrap_or_default();
+        actual
+            .parts
+            .iter()
+            .filter(move |part| made.as_ref().map_or(known.contains(&part.label), |made| !made.contains(&part.label)))
     }
 
     /// Like [`Self::foreign_parts`], without those that the source now has too.
@@ -136,7 +165,8 @@ impl Migration {
 
     /// The parts that others have added to a rebuilt object, and that the connector must add to the new one.
     pub fn parts_to_restore<'a>(&self, actual: &'a Outline) -> Vec<&'a Part> {
-        let can_survive = |part: &&Part| self.rebuilt.contains(&actual.key) && self.obstacle_to_restoring(part).is_none();
+        let can_survive =
+            |part: &&Part| self.rebuilt.contains(&actual.key) && self.obstacle_to_restoring(part).is_none();
         self.extra_parts(actual).filter(can_survive).collect()
     }
 
@@ -147,11 +177,12 @@ impl Migration {
 
     fn unmet_need(&self, part: &Part) -> Option<String> {
         part.needs.iter().find_map(|Dependency { on, column, .. }| {
-            let needed = self.actual.get(on).filter(|_| self.removes(on))?;
+            let needed = self.actual.get(on).filter(|needed| self.removes(on) && !needed.is_container())?;
             let Some(wanted) = self.wanted.get(on) else {
                 return Some(format!("it needs the {needed}, which the source no longer has"));
             };
-            let missing = column.as_ref().filter(|name| needed.kind == DefinitionKind::Table && !wanted.has_column(name))?;
+            let missing =
+                column.as_ref().filter(|name| needed.kind == DefinitionKind::Table && !wanted.has_column(name))?;
             Some(format!("it needs {}.{missing}, which the source no longer has", needed.name))
         })
     }
@@ -166,13 +197,22 @@ impl Migration {
             };
             if !self.removes(&outline.key) {
                 for (part, obstacle) in outline.parts.iter().filter_map(|part| Some((part, self.unmet_need(part)?))) {
-                    refuse(part, obstacle, "change it or drop it, or keep the target's schema with `follow_schema: false`");
+                    refuse(
+                        part,
+                        obstacle,
+                        "change it or drop it, or keep the target's schema with `follow_schema: false`",
+                    );
                 }
             } else if self.follows != FollowSchema::All {
                 for part in self.extra_parts(outline) {
-                    let is_dropped = self.dropped.contains(&outline.key).then(|| format!("the source no longer has the {outline}"));
+                    let is_dropped =
+                        self.dropped.contains(&outline.key).then(|| format!("the source no longer has the {outline}"));
                     if let Some(obstacle) = is_dropped.or_else(|| self.obstacle_to_restoring(part)) {
-                        refuse(part, obstacle, "drop it, or set `follow_schema: true` to have it dropped, or `false` to keep the target's schema");
+                        refuse(
+                            part,
+                            obstacle,
+                            "drop it, or set `follow_schema: true` to have it dropped, or `false` to keep the target's schema",
+                        );
                     }
                 }
             }
@@ -198,13 +238,22 @@ impl Migration {
                 None => self.compare_unrecorded(wanted, actual),
             };
             let drift = entry.map(|entry| self.drift(entry, actual)).unwrap_or_default();
-            let extra_columns: Vec<String> = self.extra_parts(actual).filter(|part| part.column_name().is_some()).map(|part| format!("{} is only in the target", part.label)).collect();
+            let extra_columns: Vec<String> = self
+                .extra_parts(actual)
+                .filter(|part| part.column_name().is_some())
+                .map(|part| format!("{} is only in the target", part.label))
+                .collect();
             let is_followed = self.is_followed(&wanted.key);
             let is_addable = |label: &String| {
                 let is_extended = |part: &Part| part.kind == DefinitionKind::Type || part.label == Part::DEFINITION;
-                wanted.part(label).is_some_and(|part| !part.statements.is_empty() && (actual.part(label).is_none() || is_extended(part)))
+                wanted.part(label).is_some_and(|part| {
+                    !part.statements.is_empty() && (actual.part(label).is_none() || is_extended(part))
+                })
             };
-            let stays_in_place = wanted.is_fixed || !differences.is_empty() && differences.labels().all(is_addable) && self.is_held_by_others(&wanted.key);
+            let stays_in_place = wanted.is_fixed
+                || !differences.is_empty()
+                    && differences.labels().all(is_addable)
+                    && self.is_held_by_others(&wanted.key);
             if is_followed && self.mode == Mode::Replace && !stays_in_place {
                 let mut reasons = [differences.phrases(SOURCE_CHANGES), drift].concat();
                 reasons.extend(entry.is_none().then(|| "it is adopted".into()));
@@ -226,7 +275,11 @@ impl Migration {
                     differences.changed.retain(|label| !wanted.part(label).is_some_and(Part::covers_columns));
                     let parts = wanted.parts.iter().filter(|part| applied.labels().any(|label| *label == part.label));
                     self.additions.insert(wanted.key.clone(), parts.cloned().collect());
-                    self.changes.push(SchemaChange { action: "alter", object: wanted.to_string(), reasons: applied.phrases(SOURCE_CHANGES) });
+                    self.changes.push(SchemaChange {
+                        action: "alter",
+                        object: wanted.to_string(),
+                        reasons: applied.phrases(SOURCE_CHANGES),
+                    });
                 }
             }
             let phrases = differences.phrases(["is only in the source", "is only in the target", "differs"]);
@@ -236,14 +289,19 @@ impl Migration {
 
     /// Compares the two definitions directly. Between systems, only the names of the columns can be compared.
     fn compare_unrecorded(&self, wanted: &Outline, actual: &Outline) -> Differences {
-        let is_same = |one: &Part, other: &Part| one.likeness.as_ref().zip(other.likeness.as_ref()).is_none_or(|(one, other)| one == other);
+        let is_same = |one: &Part, other: &Part| {
+            one.likeness.as_ref().zip(other.likeness.as_ref()).is_none_or(|(one, other)| one == other)
+        };
         let mut differences = Differences::between(&actual.parts, &wanted.parts, is_same);
         let is_same_system = wanted.parts.iter().any(|part| part.column_name().is_some() && part.likeness.is_some());
-        let is_telling = |part: &Part| part.kind != DefinitionKind::Setting && (is_same_system || part.column_name().is_some());
+        let is_telling =
+            |part: &Part| part.kind != DefinitionKind::Setting && (is_same_system || part.column_name().is_some());
         differences.added.retain(|label| wanted.part(label).is_some_and(is_telling));
         // Indexes that only the target has change no result, and the adding modes expect a target with more in it.
         differences.dropped.retain(|label| {
-            actual.part(label).is_some_and(|part| is_telling(part) && part.kind != DefinitionKind::Index && !self.mode.adds())
+            actual
+                .part(label)
+                .is_some_and(|part| is_telling(part) && part.kind != DefinitionKind::Index && !self.mode.adds())
         });
         differences.changed.retain(|label| wanted.part(label).is_some_and(|part| part.kind != DefinitionKind::Setting));
         differences
@@ -286,38 +344,116 @@ impl Migration {
         self.changes.push(SchemaChange { action: "rebuild", object: wanted.to_string(), reasons });
     }
 
-    /// The origins that stand for this run's source. A source that has moved, for example to another server, is known
-    /// by having most of the tables that came from the earlier one.
-    fn origins(&self) -> HashSet<&String> {
+    fn recorded_tables(&self) -> impl Iterator<Item = (&String, &Entry)> {
+        self.record
+            .0
+            .iter()
+            .filter(|(key, _)| self.actual.get(*key).is_some_and(|actual| actual.kind == DefinitionKind::Table))
+    }
+
+    /// The origins of which this run's source has most tables.
+    fn similar_origins(&self) -> HashSet<&String> {
         let mut balances: HashMap<&String, i64> = HashMap::new();
-        for (key, entry) in &self.record.0 {
-            if let Some((origin, actual)) = entry.origin.as_ref().zip(self.actual.get(key))
-                && actual.kind == DefinitionKind::Table
-            {
-                *balances.entry(origin).or_default() += if self.wanted.contains_key(key) { 1 } else { -1 };
-            }
+        for (key, origin) in self.recorded_tables().filter_map(|(key, entry)| Some((key, entry.origin.as_ref()?))) {
+            *balances.entry(origin).or_default() += if self.wanted.contains_key(key) { 1 } else { -1 };
         }
-        balances.into_iter().filter(|(_, balance)| *balance > 0).map(|(origin, _)| origin).chain([&self.origin]).collect()
+        balances.into_iter().filter(|(_, balance)| *balance > 0).map(|(origin, _)| origin).collect()
+    }
+
+    /// The origins that stand for this run's source. A source that has moved, for example to another server, is known
+    /// by its name and its tables.
+    fn origins(&self) -> HashSet<&String> {
+        let name = |origin: &String| origin.rsplit(' ').next().map(String::from);
+        let has_moved =
+            |origin: &&String| self.follows == FollowSchema::All || name(origin) == self.origin.as_ref().and_then(name);
+        self.similar_origins().into_iter().filter(has_moved).chain(&self.origin).collect()
+    }
+
+    /// The origins of the tables that other sources keep in the target.
+    fn other_origins(&self) -> HashSet<&String> {
+        let origins = self.origins();
+        let others = self.recorded_tables().filter(|(key, _)| !self.wanted.contains_key(*key));
+        others.filter_map(|(_, entry)| entry.origin.as_ref()).filter(|origin| !origins.contains(origin)).collect()
     }
 
     /// An object that the source still has stays, even if this flow leaves it out, because another flow may copy it.
     fn drop_vanished_objects(&mut self, work: &TargetWork) {
-        let origins = self.origins();
-        let has_vanished = |(key, entry): &(&String, &Entry)| {
-            entry.origin.as_ref().is_some_and(|origin| origins.contains(origin))
-                && !self.wanted.contains_key(*key)
-                && !work.source_ids.contains(&entry.source_id)
-        };
-        let vanished = self.record.0.iter().filter(has_vanished).filter_map(|(key, _)| self.actual.get(key));
-        let vanished: Vec<Outline> = vanished.filter(|_| self.mode == Mode::Replace).cloned().collect();
+        let (origins, similar) = (self.origins(), self.similar_origins());
+        let (mut vanished, mut doubtful) = (Vec::new(), Vec::new());
+        for (key, entry) in self.record.0.iter().filter(|_| self.mode == Mode::Replace) {
+            let Some((origin, actual)) = entry.origin.as_ref().zip(self.actual.get(key)) else { continue };
+            if self.wanted.contains_key(key) || work.source_ids.contains(&entry.source_id) {
+                continue;
+            }
+            let unseen = if actual.kind.is_routine() { UNSEEN_ROUTINES } else { UNSEEN_TABLES };
+            let (doubt, help) = match origins.contains(origin) {
+                true if work.source_ids.contains(unseen) => (
+                    "the source's user cannot see whether the source still has it",
+                    "drop it there, or grant that user its rights on the whole database",
+                ),
+                true => {
+                    vanished.push(actual.clone());
+                    continue;
+                }
+                false if similar.contains(origin) => (
+                    "it came from a source with another name, and this one lacks it",
+                    "drop it there if the two sources are the same",
+                ),
+                false => continue,
+            };
+            doubtful.push(Diagnostic::warning(format!("the target's {actual} stays as it is: {doubt}"), help));
+        }
+        self.diagnostics.extend(doubtful);
         for outline in vanished {
             if self.is_followed(&outline.key) {
-                self.changes.push(SchemaChange { action: "drop", object: outline.to_string(), reasons: Vec::new() });
-                self.dropped.insert(outline.key);
+                self.drop(&outline);
             } else {
                 self.list_unfollowed(&outline, vec!["the source no longer has it".into()]);
             }
         }
+    }
+
+    fn drop(&mut self, outline: &Outline) {
+        self.changes.push(SchemaChange { action: "drop", object: outline.to_string(), reasons: Vec::new() });
+        self.dropped.insert(outline.key.clone());
+    }
+
+    /// Drops the types that only the old versions of rebuilt tables use. A masked enum's labels are real values.
+    fn drop_unused_types(&mut self) {
+        let needs_of = |is_removed: bool| -> HashSet<&String> {
+            let objects = self.actual.values().filter(|actual| self.removes(&actual.key) == is_removed);
+            objects.flat_map(|actual| &actual.parts).flat_map(|part| &part.needs).map(|need| &need.on).collect()
+        };
+        let is_unused = |actual: &&Outline| {
+            actual.kind == DefinitionKind::Type
+                && self.is_followed(&actual.key)
+                && !self.wanted.contains_key(&actual.key)
+                && !self.removes(&actual.key)
+        };
+        let unused: Vec<Outline> = needs_of(true)
+            .difference(&needs_of(false))
+            .filter_map(|key| self.actual.get(*key))
+            .filter(is_unused)
+            .cloned()
+            .collect();
+        unused.iter().for_each(|outline| self.drop(outline));
+    }
+
+    /// Warns of the copies that an earlier run made under other names. Another flow may still refresh them.
+    fn list_earlier_names(&mut self) {
+        let origins = self.origins();
+        let new = self.wanted.values().filter(|wanted| !self.actual.contains_key(&wanted.key));
+        let new: HashMap<&String, &Outline> = new.map(|wanted| (&wanted.source_id, wanted)).collect();
+        let warning = |(key, entry): (&String, &Entry)| {
+            let successor =
+                new.get(&entry.source_id).filter(|_| entry.origin.iter().any(|origin| origins.contains(origin)))?;
+            let message =
+                format!("the target's {} stays as it is: it is an earlier copy of the {successor}", self.actual[key]);
+            Some(Diagnostic::warning(message, "drop it there, unless another flow refreshes it"))
+        };
+        let earlier = self.recorded_tables().filter(|(key, _)| !self.wanted.contains_key(*key) && !self.removes(key));
+        let warnings: Vec<Diagnostic> = earlier.filter_map(warning).collect();
+        self.diagnostics.extend(warnings);
     }
 
     /// A foreign key can be dropped and added again by itself, so it forces no rebuild.
@@ -325,12 +461,20 @@ impl Migration {
         while self.removes_anything() {
             let removed_need = |wanted: &Outline| {
                 let actual = self.actual.get(&wanted.key)?;
-                let parts = wanted.parts.iter().chain(actual.parts.iter().filter(|part| wanted.part(&part.label).is_some()));
-                let mut needs = parts.filter(|part| part.kind != DefinitionKind::ForeignKey).flat_map(|part| &part.needs);
+                let parts =
+                    wanted.parts.iter().chain(actual.parts.iter().filter(|part| wanted.part(&part.label).is_some()));
+                let mut needs =
+                    parts.filter(|part| part.kind != DefinitionKind::ForeignKey).flat_map(|part| &part.needs);
                 needs.find_map(|need| self.actual.get(&need.on).filter(|_| self.removes(&need.on)))
             };
-            let candidates = self.wanted.values().filter(|wanted| !wanted.is_fixed && !self.removes(&wanted.key) && self.is_followed(&wanted.key));
-            let dependents: Vec<(Outline, String)> = candidates.filter_map(|wanted| Some((removed_need(wanted)?, wanted))).map(|(needed, wanted)| (wanted.clone(), format!("it depends on the {needed}"))).collect();
+            let candidates = self
+                .wanted
+                .values()
+                .filter(|wanted| !wanted.is_fixed && !self.removes(&wanted.key) && self.is_followed(&wanted.key));
+            let dependents: Vec<(Outline, String)> = candidates
+                .filter_map(|wanted| Some((removed_need(wanted)?, wanted)))
+                .map(|(needed, wanted)| (wanted.clone(), format!("it depends on the {needed}")))
+                .collect();
             if dependents.is_empty() {
                 return;
             }
@@ -344,20 +488,35 @@ impl Migration {
     /// Rebuilds the followed tables that have not changed too, for a system that can swap tables in one step but cannot
     /// change a schema and rows in one transaction.
     pub fn rebuild_all_tables(&mut self) {
-        let tables = self.wanted.values().filter(|wanted| wanted.kind == DefinitionKind::Table && self.is_followed(&wanted.key));
-        let can_rebuild = |actual: &&Outline| self.extra_parts(actual).all(|part| self.obstacle_to_restoring(part).is_none());
-        let keys: Vec<String> = tables.filter_map(|wanted| self.actual.get(&wanted.key)).filter(can_rebuild).map(|actual| actual.key.clone()).collect();
+        let tables =
+            self.wanted.values().filter(|wanted| wanted.kind == DefinitionKind::Table && self.is_followed(&wanted.key));
+        let can_rebuild =
+            |actual: &&Outline| self.extra_parts(actual).all(|part| self.obstacle_to_restoring(part).is_none());
+        let keys: Vec<String> = tables
+            .filter_map(|wanted| self.actual.get(&wanted.key))
+            .filter(can_rebuild)
+            .map(|actual| actual.key.clone())
+            .collect();
         self.rebuilt.extend(keys);
     }
 
     /// On a first run everything is new, which needs no list.
     fn list_new_objects(&mut self) {
         let is_table = |outline: &Outline| outline.kind == DefinitionKind::Table;
-        if self.dropped.is_empty() && !self.wanted.values().any(|wanted| is_table(wanted) && self.actual.contains_key(&wanted.key)) {
+        if self.dropped.is_empty()
+            && !self.wanted.values().any(|wanted| is_table(wanted) && self.actual.contains_key(&wanted.key))
+        {
             return;
         }
-        let new = self.wanted.values().filter(|wanted| !self.actual.contains_key(&wanted.key) && (is_table(wanted) || !self.mode.adds()));
-        self.changes.extend(new.map(|wanted| SchemaChange { action: "add", object: wanted.to_string(), reasons: Vec::new() }));
+        let new = self
+            .wanted
+            .values()
+            .filter(|wanted| !self.actual.contains_key(&wanted.key) && (is_table(wanted) || !self.mode.adds()));
+        self.changes.extend(new.map(|wanted| SchemaChange {
+            action: "add",
+            object: wanted.to_string(),
+            reasons: Vec::new(),
+        }));
     }
 
     /// Returns how the record changes. `created` has the keys of the objects that the run has created, and `after` what
@@ -367,21 +526,36 @@ impl Migration {
         if self.follows == FollowSchema::Unmanaged {
             return update;
         }
-        let origin = (!self.mode.adds()).then(|| self.origin.clone());
-        let after: Option<HashMap<&String, &Outline>> = after.map(|after| after.iter().map(|outline| (&outline.key, outline)).collect());
+        let other_origins = self.other_origins();
+        let after: Option<HashMap<&String, &Outline>> =
+            after.map(|after| after.iter().map(|outline| (&outline.key, outline)).collect());
         update.deleted.extend(self.dropped.iter().cloned());
         for (key, wanted) in &self.wanted {
             let now = after.as_ref().and_then(|after| after.get(key));
-            let foreign: Vec<&Part> = self.actual.get(key).map(|actual| self.extra_parts(actual).collect()).unwrap_or_default();
-            let made = now.map(|now| now.parts.iter().filter(|part| foreign.iter().all(|other| other.label != part.label)).cloned().collect());
+            let foreign: Vec<&Part> =
+                self.actual.get(key).map(|actual| self.extra_parts(actual).collect()).unwrap_or_default();
+            let without_foreign = |now: &Outline| {
+                now.parts.iter().filter(|part| foreign.iter().all(|other| other.label != part.label)).cloned().collect()
+            };
+            let made = now.copied().map(without_foreign);
             let entry = self.record.0.get(key);
+            // No source may drop a function or a type that two of them bring.
+            let is_shared = |entry: &Entry| {
+                entry.origin.as_ref().map_or(!other_origins.is_empty(), |origin| other_origins.contains(origin))
+            };
+            let origin =
+                self.origin.clone().filter(|_| wanted.kind == DefinitionKind::Table || !entry.is_some_and(is_shared));
             if created.contains(key) && (now.is_some() || after.is_none()) {
-                update.write(key, &Entry::new(origin.clone(), wanted.source_id.clone(), wanted.parts.clone(), made));
+                let mut entry = Entry::new(origin, wanted.source_id.clone(), wanted.parts.clone(), made);
+                entry.foreign.extend(foreign.iter().filter(|_| now.is_none()).map(|part| part.label.clone()));
+                update.write(key, &entry);
             } else if let Some((entry, added)) = entry.zip(self.additions.get(key)) {
                 update.write(key, &self.with_additions(entry, wanted, added, made));
-            } else if let Some(entry) = entry.filter(|entry| entry.origin != origin || entry.made.is_none() || entry.source_id != wanted.source_id) {
-                let made = entry.made.clone().or_else(|| Some(self.actual.get(key)?.parts.clone()));
-                update.write(key, &Entry::new(origin.clone(), wanted.source_id.clone(), entry.wanted.clone(), made));
+            } else if let Some(entry) = entry
+                .filter(|entry| entry.origin != origin || entry.made.is_none() || entry.source_id != wanted.source_id)
+            {
+                let made = entry.made.clone().or_else(|| self.actual.get(key).map(without_foreign));
+                update.write(key, &Entry::new(origin, wanted.source_id.clone(), entry.wanted.clone(), made));
             }
         }
         update
@@ -390,12 +564,16 @@ impl Migration {
     fn with_additions(&self, entry: &Entry, wanted: &Outline, added: &[Part], now: Option<Vec<Part>>) -> Entry {
         let is_added = |part: &Part| added.iter().any(|other| other.label == part.label);
         let recorded = |part: &Part| entry.wanted.iter().find(|old| old.label == part.label).cloned();
-        let kept = wanted.parts.iter().filter_map(|part| if is_added(part) || part.covers_columns() { Some(part.clone()) } else { recorded(part) });
+        let kept = wanted.parts.iter().filter_map(|part| {
+            if is_added(part) || part.covers_columns() { Some(part.clone()) } else { recorded(part) }
+        });
         let parts = kept.chain(entry.wanted.iter().filter(|old| wanted.part(&old.label).is_none()).cloned()).collect();
         let before = self.actual.get(&wanted.key);
         let is_new = |part: &Part| is_added(part) || before.and_then(|before| before.part(&part.label)).is_none();
         let made = entry.made.as_ref().zip(now).map(|(made, now)| {
-            let earlier = |part: Part| if is_new(&part) { Some(part) } else { made.iter().find(|old| old.label == part.label).cloned() };
+            let earlier = |part: Part| {
+                if is_new(&part) { Some(part) } else { made.iter().find(|old| old.label == part.label).cloned() }
+            };
             now.into_iter().filter_map(earlier).collect()
         });
         Entry::new(None, wanted.source_id.clone(), parts, made)

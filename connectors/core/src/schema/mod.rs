@@ -9,6 +9,6 @@ mod migration;
 mod outline;
 mod record;
 
-pub use migration::{FollowSchema, Migration, SchemaChange};
+pub use migration::{FollowSchema, Migration, SchemaChange, UNSEEN_ROUTINES, UNSEEN_TABLES, origin};
 pub use outline::{Outline, Part};
 pub use record::{RECORD_TABLE, Record, RecordUpdate};

@@ -76,6 +76,11 @@ impl Outline {
         self.parts.iter().find(|part| part.label == label)
     }
 
+    /// Whether the object is dropped only if nothing uses it any more.
+    pub(super) fn is_container(&self) -> bool {
+        matches!(self.kind, DefinitionKind::Schema | DefinitionKind::Extension)
+    }
+
     pub fn has_column(&self, name: &str) -> bool {
         self.parts.iter().any(|part| part.column_name() == Some(name))
     }
@@ -128,11 +133,22 @@ impl Differences {
                 Some(_) => {}
             }
         }
-        differences.dropped.extend(old.iter().map(|part| &part.label).filter(|label| !new_labels.contains(label)).cloned());
-        let old_order = old.iter().filter(|part| part.column_name().is_some() && new_labels.contains(&part.label));
-        let new_order = new.iter().filter(|part| part.column_name().is_some() && old_parts.contains_key(&part.label));
-        if old_order.map(|part| &part.label).ne(new_order.map(|part| &part.label)) {
-            differences.changed.push("order of the columns".into());
+        differences
+            .dropped
+            .extend(old.iter().map(|part| &part.label).filter(|label| !new_labels.contains(label)).cloned());
+        // MySQL fires triggers in the order in which they were made.
+        for kind in ["column", "trigger"] {
+            let is_in_both = |label: &&String| {
+                label.split(' ').next() == Some(kind) && new_labels.contains(label) && old_parts.contains_key(label)
+            };
+            if old
+                .iter()
+                .map(|part| &part.label)
+                .filter(is_in_both)
+                .ne(new.iter().map(|part| &part.label).filter(is_in_both))
+            {
+                differences.changed.push(format!("order of the {kind}s"));
+            }
         }
         differences
     }
@@ -154,6 +170,8 @@ impl Differences {
         // A table's whole definition changes with each of its columns.
         let is_informative = |label: &&String| *label != Part::DEFINITION || self.labels().count() == 1;
         let lists = [&self.added, &self.dropped, &self.changed].into_iter().zip(words);
-        lists.flat_map(|(labels, word)| labels.iter().filter(is_informative).map(move |label| format!("{label} {word}"))).collect()
+        lists
+            .flat_map(|(labels, word)| labels.iter().filter(is_informative).map(move |label| format!("{label} {word}")))
+            .collect()
     }
 }

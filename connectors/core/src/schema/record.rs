@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Part;
+use super::{Outline, Part};
 use crate::{Error, Result};
 
 /// The name of the table that holds the record, in a system where Veilflow has no schema to itself.
@@ -15,19 +15,22 @@ const FORMAT_VERSION: u32 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Entry {
     format_version: u32,
-    /// A digest of the source that the object was last loaded from. `None` if a run added rows to it, because such a
-    /// table may hold rows that exist nowhere else.
+    /// A digest of the source that the object was last loaded from. `None` if several sources bring it, or if a run
+    /// added rows to it, because such a table may hold rows that exist nowhere else.
     pub origin: Option<String>,
     pub source_id: String,
     /// The parts as the source gave them.
     pub wanted: Vec<Part>,
     /// The parts as the target showed them afterwards. `None` if the run was killed before it could look.
     pub made: Option<Vec<Part>>,
+    /// The labels of the parts that others had added, for as long as `made` is not known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub foreign: Vec<String>,
 }
 
 impl Entry {
     pub fn new(origin: Option<String>, source_id: String, wanted: Vec<Part>, made: Option<Vec<Part>>) -> Self {
-        Self { format_version: FORMAT_VERSION, origin, source_id, wanted, made }
+        Self { format_version: FORMAT_VERSION, origin, source_id, wanted, made, foreign: Vec::new() }
     }
 }
 
@@ -46,6 +49,12 @@ impl Record {
             )),
         };
         rows.into_iter().map(parse).collect::<Result<_>>().map(Self)
+    }
+
+    /// Records an object that is exactly as a run made it. `origin` is that run's [`super::origin`].
+    pub fn insert(&mut self, object: &Outline, origin: Option<String>) {
+        let entry = Entry::new(origin, object.source_id.clone(), object.parts.clone(), Some(object.parts.clone()));
+        self.0.insert(object.key.clone(), entry);
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &String> {
@@ -78,7 +87,8 @@ impl RecordUpdate {
             format!("DELETE FROM {table} WHERE object_key IN ({})", keys.join(", "))
         });
         let inserts = self.inserted.chunks(ROWS_IN_STATEMENT).map(|rows| {
-            let rows: Vec<String> = rows.iter().map(|(key, entry)| format!("({}, {})", literal(key), literal(entry))).collect();
+            let rows: Vec<String> =
+                rows.iter().map(|(key, entry)| format!("({}, {})", literal(key), literal(entry))).collect();
             format!("INSERT INTO {table} (object_key, entry) VALUES {}", rows.join(", "))
         });
         deletes.chain(inserts).collect()

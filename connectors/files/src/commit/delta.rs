@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use async_trait::async_trait;
 use veilflow_connectors::recast::recast_load;
-use veilflow_connectors::{Column, Diagnostic, Error, Load, Result, TargetWork, failpoint};
+use veilflow_connectors::{
+    Column, Diagnostic, Error, FollowSchema, Load, LoadOptions, Mode, Result, TargetWork, failpoint,
+};
 
 use super::lease::Lease;
 use super::{CommitProtocol, FolderContents, FolderTransaction};
@@ -27,12 +29,12 @@ impl CommitProtocol for DeltaFolder {
             let log = DeltaLog::open(&self.0, &folder_name(name)).await?;
             let entry = log.entry_to_change(name, work.options.mode)?;
             let has_unlisted_files = entry.is_none() && !self.0.list(&log.folder).await?.iter().all(has_delta_suffix);
-            contents.push(FolderContents { entry, has_unlisted_files });
+            contents.push(FolderContents { entry, has_unlisted_files, is_foreign: !log.is_made_by_veilflow() });
         }
         Ok(contents)
     }
 
-    fn adapt_load(&self, load: Load, contents: &FolderContents) -> Result<Load> {
+    fn adapt_load(&self, load: Load, contents: &FolderContents, options: &LoadOptions) -> Result<Load> {
         let Some(entry) = &contents.entry else { return Ok(load) };
         let find_stored = |column: &Column| {
             let stored = entry.table.columns.iter().find(|stored| stored.name == column.name);
@@ -45,11 +47,28 @@ impl CommitProtocol for DeltaFolder {
         let width = entry.table.columns.iter().filter(|column| !column.absent).count();
         let partitions: Option<Vec<usize>> = entry.partition_by.iter().map(|name| load.position(name)).collect();
         let partitions = partitions.filter(|positions| load.partition_by.is_empty() || *positions == load.partition_by);
-        let Some(partition_by) = partitions.filter(|_| width == load.columns.len() && load.carried().all(fits)) else {
+        let is_followed = options.follow_schema == FollowSchema::All
+            || options.follow_schema == FollowSchema::Recorded && !contents.is_foreign;
+        let is_new = |column: &&Column| is_followed && column.nullable && find_stored(column).is_none();
+        let is_same = width == load.columns.len() - load.carried().filter(is_new).count()
+            && load.carried().all(|column| fits(column) || is_new(&column));
+        let takes_new_schema = is_followed && options.mode == Mode::Replace;
+        let Some(partition_by) = partitions.filter(|_| is_same || takes_new_schema) else {
             let message =
                 format!("the Delta table {} has other columns, types or partitions than the new rows", load.table.name);
-            return Err(Error::new(message, "alter it to match, or remove its folder"));
+            return Err(Error::new(
+                message,
+                "alter it to match, or remove its folder; mode `replace` with `follow_schema: true` changes its columns",
+            ));
         };
+        if takes_new_schema
+            && !(is_same
+                && load
+                    .carried()
+                    .all(|column| !column.nullable || find_stored(column).is_some_and(|stored| stored.nullable)))
+        {
+            return Ok(Load { partition_by, ..load });
+        }
         let mut load = recast_load(&load, |column| {
             find_stored(column).filter(|stored| stored.ty.arrow() != column.ty.arrow()).unwrap_or(column).ty.clone()
         });

@@ -155,7 +155,11 @@ impl CommitProtocol for LocalFolder {
             let entry = entries.remove(&load.table.name);
             let folder =
                 if half_published.contains_key(&name) { self.staging.join(REPLACED_FOLDER) } else { self.root.clone() };
-            FolderContents { has_unlisted_files: !unlisted_files(&folder, &name, entry.as_ref()).is_empty(), entry }
+            FolderContents {
+                has_unlisted_files: !unlisted_files(&folder, &name, entry.as_ref()).is_empty(),
+                entry,
+                is_foreign: false,
+            }
         };
         Ok(work.loads.iter().map(contents_of).collect())
     }
@@ -295,6 +299,8 @@ impl FolderTransaction for LocalTransaction {
         let old_entries = previous.iter().flat_map(|previous| &previous.tables);
         let old_entries: HashMap<_, _> =
             old_entries.map(|entry| (folder_name(&entry.table.name), entry.clone())).collect();
+        let dropped = old_entries.values().filter(|entry| manifest.dropped.contains(&entry.table.name.to_string()));
+        let dropped_files: Vec<String> = dropped.flat_map(|entry| &entry.files).map(|file| file.path.clone()).collect();
         previous.into_iter().fold(manifest, Manifest::merge_over).write_local(staging)?;
         let replaced = staging.join(REPLACED_FOLDER);
         for folder in folders {
@@ -311,8 +317,15 @@ impl FolderTransaction for LocalTransaction {
         }
         rename(&staging.join(manifest::FILE_NAME), &root.join(manifest::FILE_NAME))?;
         sync(root)?;
+        let removed = StoreLocation::Local(root.clone()).open()?.remove_files(&dropped_files).await;
         self.release(false);
-        Ok(Vec::new())
+        let warning = |error| {
+            Diagnostic::warning(
+                format!("the copy is complete, but the files of a dropped table are left: {error}"),
+                "remove them",
+            )
+        };
+        Ok(removed.err().map(warning).into_iter().collect())
     }
 
     async fn abort(&self, keeps_chunks: bool) -> Result<()> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use lease::{Lease, put_if_unchanged};
-use veilflow_connectors::{Diagnostic, Error, FinishedChunk, Load, Result, TargetWork, WrittenFile};
+use veilflow_connectors::{Diagnostic, Error, FinishedChunk, Load, LoadOptions, Result, TargetWork, WrittenFile};
 
 use crate::manifest::{Entry, Manifest};
 use crate::{Format, Store, StoreLocation};
@@ -31,6 +31,8 @@ pub struct FolderContents {
     pub entry: Option<Entry>,
     /// Whether the folder has files that the entry does not list, or that have changed in size.
     pub has_unlisted_files: bool,
+    /// Whether others made the table, as they can in Delta Lake.
+    pub is_foreign: bool,
 }
 
 #[async_trait]
@@ -48,7 +50,7 @@ pub trait CommitProtocol: Send + Sync {
     async fn contents(&self, work: &TargetWork) -> Result<Vec<FolderContents>>;
 
     /// Converts the load to the types of the existing table, if the protocol cannot change those.
-    fn adapt_load(&self, load: Load, _contents: &FolderContents) -> Result<Load> {
+    fn adapt_load(&self, load: Load, _contents: &FolderContents, _options: &LoadOptions) -> Result<Load> {
         Ok(load)
     }
 

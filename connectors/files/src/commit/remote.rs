@@ -33,6 +33,7 @@ impl CommitProtocol for RemoteFolder {
         let names = work.loads.iter().map(|load| &load.table.name);
         let contents_of = |name| FolderContents {
             entry: entries.get(name).copied().cloned(),
+            is_foreign: false,
             has_unlisted_files: folders_with_unlisted.contains(folder_name(name).as_str()),
         };
         Ok(names.map(contents_of).collect())

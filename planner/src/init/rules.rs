@@ -1,94 +1,46 @@
-//! Drafts a flow for a source, with a rule and a reason for each column that discovery flags.
+//! Drafts a rule, with its reason, for each column that discovery flags.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Write;
 
 use serde_json::{Value, json};
-use veilflow_connectors::{Budget, Connector, Endpoint, Environment, Error, Result, Source, Table};
+use veilflow_connectors::{Error, Result, Table};
 use veilflow_udfs::{ColumnClassification, DocumentClassification, Key, PolicyTrait, Rule, SensitiveData};
 
+use super::{item, label};
 use crate::checks::{CheckConstraints, CheckTester};
 use crate::constraints::ColumnConstraints;
-use crate::discovery::Discoverer;
+use crate::discovery::{Discoverer, Verdicts};
 use crate::expression::ExprCompiler;
 use crate::keys::KeyLinks;
 use crate::names::ColumnId;
-use crate::relationships::{KeyColumns, Relationship, likely_relationships};
+use crate::relationships::{KeyColumns, Relationship};
 use crate::sampling::{Sample, is_readable, readable_columns};
 use crate::selection::Selection;
 use crate::suggest::{document_rule, fallbacks, suits};
-use crate::{Findings, relationships, yaml};
+use crate::yaml;
 
-/// The number of tables that are sampled concurrently.
-const READERS: usize = 4;
-
-/// Returns the flow's text. `source` and `target` are the URLs or paths as the user wrote them.
-pub async fn draft_flow(source: &str, target: &str, environment: &Environment) -> Result<String> {
-    let source_url = url_for_flow(source, "SOURCE", environment)?;
-    let target_url = url_for_flow(target, "TARGET", environment)?;
-    let endpoint = <dyn Endpoint>::parse(source, environment)?;
-    let budget = Budget::new(Budget::DEFAULT_MEMORY, READERS);
-    let source = endpoint.open_source(budget).await?;
-    let selection = Selection::all(source.catalog().clone().into());
-    if selection.tables().next().is_none() {
-        return Err(Error::new(format!("{endpoint} has no tables"), "check the database's name, or the path"));
-    }
-    let DraftLines { skip, exclude, mask } = draft_lines(&*source, &selection, budget).await?;
-    let suggest = |(child, parent)| {
-        let line = json!({"child": selection.label(child), "parent": selection.label(parent)});
-        format!("  #   - {}\n", yaml::comment(&yaml::inline(&line)))
-    };
-    let suggested: Vec<String> = likely_relationships(&selection).into_iter().map(suggest).collect();
-    let mut flow = String::from(
-        "# Discovery reads names and a sample. Check every table, \
-         and change a rule marked UNSURE to `keep` if it is harmless.\n",
-    );
-    if [&source_url, &target_url].iter().any(|url| url.contains("_PASSWORD}")) {
-        flow += "# Set each ..._PASSWORD variable to the password as the URL spelled it.\n";
-    }
-    let _ =
-        writeln!(flow, "source: {}\ntarget: {}", yaml::with_variables(&source_url), yaml::with_variables(&target_url));
-    let section = |heading: &str, lines: &[String]| {
-        if lines.is_empty() { String::new() } else { format!("  {heading}\n{}", lines.concat()) }
-    };
-    let heading = "# Likely, by their names, and not declared. Uncomment those that are real, \
-                   so that subsets and masked keys follow them.\n  # relationships:";
-    let access = [section("skip:", &skip), section("exclude:", &exclude), section(heading, &suggested)].concat();
-    if !access.is_empty() {
-        let _ = write!(flow, "\naccess:\n{access}");
-    }
-    let _ = write!(
-        flow,
-        "\nmask:\n{}\n# A column with no rule stops the run unless it is shown to be harmless.\nunlisted: check\n",
-        mask.into_values().collect::<String>()
-    );
-    Ok(flow)
-}
-
-async fn draft_lines(source: &dyn Source, selection: &Selection, budget: Budget) -> Result<DraftLines> {
-    let relationships = relationships::resolve(&[], selection, &mut Findings::default());
-    let links = KeyLinks::new(&relationships, &BTreeMap::new());
-    let mut lines = DraftLines::default();
-    let tables = readable_tables(selection, &mut lines);
-    let discoverer = Discoverer { source, selection, relationships: &relationships, budget };
-    let (verdicts, definitions) = futures::try_join!(discoverer.discover(&tables, &|_| None), source.definitions())?;
+pub async fn draft(discoverer: &Discoverer<'_>, tables: &[(usize, &Table)], verdicts: &Verdicts) -> Result<RuleLines> {
+    let Discoverer { source, selection, relationships, budget } = *discoverer;
+    let links = KeyLinks::new(relationships, &BTreeMap::new());
+    let definitions = source.definitions().await?;
     let key = Key::random().map_err(Error::internal)?;
     let checks = CheckConstraints::new(&definitions);
     let compiler = ExprCompiler::new(&key, budget);
     let mut draft = Draft {
         selection,
-        relationships: &relationships,
+        relationships,
         groups: links.groups.iter().flat_map(|group| group.iter().map(move |&id| (id, group))).collect(),
-        verdicts: &verdicts,
+        verdicts,
         key: &key,
         covered: HashSet::new(),
-        lines,
+        lines: RuleLines::default(),
     };
     let children: HashSet<ColumnId> =
         relationships.iter().flat_map(Relationship::pairs).map(|(child, _)| child).collect();
     // Among linked columns, a certain verdict takes precedence over an unsure one, and then a parent over its child.
     let is_sure = |id: &ColumnId| matches!(&verdicts[id], ColumnClassification::SensitiveColumn(sensitive_data) if sensitive_data.is_high_confidence);
-    for &(index, table) in &tables {
+    for &(index, table) in tables {
         let defers_to_other = |id: &ColumnId| {
             let mut group = draft.groups.get(id).into_iter().copied().flatten();
             let is_child = |id: &ColumnId| children.contains(id);
@@ -126,40 +78,11 @@ fn is_derived(verdict: &ColumnClassification) -> bool {
         .is_ok_and(|rule| rule.has(PolicyTrait::FullName) && rule.row_columns().next().is_some())
 }
 
-/// Formats a URL for the flow file, which may be saved in any folder. A password is replaced with a variable.
-fn url_for_flow(url: &str, role: &str, environment: &Environment) -> Result<String> {
-    if environment.directory.is_some() {
-        return Ok(url.replace("${", "$${"));
-    }
-    let (connector, endpoint) = Connector::resolve(url, environment)?;
-    // A connection string, such as ODBC's, can hold secrets under any key.
-    if connector.is_server && url.split_once(':').is_some_and(|(_, rest)| !rest.starts_with("//")) {
-        let shows_everything = endpoint.to_string().eq_ignore_ascii_case(url);
-        return Ok(if shows_everything { url.replace("${", "$${") } else { format!("${{{role}_URL}}") });
-    }
-    let Some((scheme, rest)) = url.split_once("://").filter(|(scheme, _)| !["file", "sqlite"].contains(scheme)) else {
-        let text = if role == "SOURCE" { endpoint.to_string() } else { url.into() };
-        return Ok(text.replace("${", "$${"));
-    };
-    let variable = format!("${{{role}_PASSWORD}}");
-    let login =
-        rest.rsplit_once('@').filter(|(login, _)| !login.contains("?password=") && !login.contains("&password="));
-    let rest = match login.and_then(|(login, host)| Some((login.split_once(':')?.0, host))) {
-        Some((user, host)) => format!("{user}:{variable}@{host}"),
-        None => rest.into(),
-    };
-    let parameter = |part: &str| match part.starts_with("password=") {
-        true => format!("password={variable}{}", if part.ends_with('&') { "&" } else { "" }),
-        false => part.into(),
-    };
-    Ok(format!("{scheme}://{}", rest.split_inclusive(['?', '&']).map(parameter).collect::<String>()))
-}
-
 #[derive(Default)]
-struct DraftLines {
-    skip: Vec<String>,
-    exclude: Vec<String>,
-    mask: BTreeMap<ColumnId, String>,
+pub struct RuleLines {
+    /// The columns that no policy suits.
+    pub exclude: Vec<String>,
+    pub mask: BTreeMap<ColumnId, String>,
 }
 
 struct Draft<'a> {
@@ -171,37 +94,11 @@ struct Draft<'a> {
     key: &'a Key,
     /// The columns that have a rule, or will get one along a relationship.
     covered: HashSet<ColumnId>,
-    lines: DraftLines,
-}
-
-fn item(name: &str, reason: &str) -> String {
-    format!("    - {}  # {}\n", yaml::scalar(name), yaml::comment(reason))
+    lines: RuleLines,
 }
 
 fn reason(sensitive_data: &SensitiveData) -> String {
     yaml::comment(&format!("{}{sensitive_data}", if sensitive_data.is_high_confidence { "" } else { "UNSURE: " }))
-}
-
-/// Returns the readable tables. Unreadable tables are added to `skip`, and unreadable columns to `exclude`.
-fn readable_tables<'a>(selection: &'a Selection, lines: &mut DraftLines) -> Vec<(usize, &'a Table)> {
-    let mut tables = Vec::new();
-    for (index, table) in selection.tables().map(|index| (index, &selection.catalog.tables[index])) {
-        if table.unreadable_reason.is_some() || !table.columns.iter().any(is_readable) {
-            let reason = table
-                .unreadable_reason
-                .as_ref()
-                .map_or("it has no column that may be read", |obstacle| &obstacle.message);
-            lines.skip.push(item(&full_name(selection, table), reason));
-            continue;
-        }
-        for (position, column) in table.columns.iter().enumerate().filter(|(_, column)| !column.absent) {
-            if let Some(obstacle) = &column.unreadable_reason {
-                lines.exclude.push(item(&label(selection, (index, position)), &obstacle.message));
-            }
-        }
-        tables.push((index, table));
-    }
-    tables
 }
 
 impl Draft<'_> {
@@ -321,22 +218,4 @@ fn document_lines(name: &str, rule: &Value, verdict: &DocumentClassification) ->
         }
     }
     lines
-}
-
-fn label(selection: &Selection, (table, column): ColumnId) -> String {
-    let table = &selection.catalog.tables[table];
-    full_name(selection, table) + &table.label(column)[table.name.to_string().len()..]
-}
-
-/// The table's name, qualified with its schema if another table has the same name.
-fn full_name(selection: &Selection, table: &Table) -> String {
-    let catalog = &selection.catalog;
-    let mut others =
-        selection.tables_with_name(&table.name.name.to_lowercase()).iter().map(|&index| &catalog.tables[index].name);
-    let is_shared = table.name.schema.is_none()
-        && others.any(|other_name| other_name.name == table.name.name && *other_name != table.name);
-    match catalog.default_schema.as_ref().filter(|_| is_shared) {
-        Some(schema) => format!("{schema}.{}", table.name),
-        None => table.name.to_string(),
-    }
 }
