@@ -20,6 +20,7 @@ from . import (
     safety,
     server,
     small,
+    staging,
     subset,
     wide,
 )
@@ -95,6 +96,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     modes.add_argument("--tables", type=count, default=2000, help="tables of the `tables` case")
     modes.add_argument("--runs", type=count, default=3, help="runs of each tool")
     add_only(modes, loads.CASES)
+
+    nightly = command("staging", "time `replace` across a migration, and writing and masking SQL dumps")
+    nightly.add_argument("--rows", type=count, default=5_000_000, help="rows of the table")
+    nightly.add_argument("--runs", type=count, default=3, help="runs of each tool")
+    add_only(nightly, staging.CASES)
 
     safe = command("safety", "time `init` on many tables, the leak scan, and `unlisted: check` beside `keep`")
     safe.add_argument("--tables", type=count, default=1000, help="tables of the `init` case")
@@ -175,6 +181,10 @@ def main() -> int:
                 loads.merge(bench, report, options.rows, options.runs)
             if "tables" in options.only:
                 loads.many_tables(bench, report, options.tables, options.runs)
+        elif options.command == "staging":
+            report = duel.new_report("A nightly refresh from PostgreSQL", options.runs)
+            for case in options.only:
+                getattr(staging, case)(bench, report, options.rows, options.runs)
         elif options.command == "safety":
             report = duel.new_report("Discovery and the checks for leaks", options.runs)
             if "init" in options.only:

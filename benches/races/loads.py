@@ -26,7 +26,7 @@ def _pipe(reader: list[str], writer: list[str]) -> float:
     return measure(["bash", "-o", "pipefail", "-c", f"{shlex.join(reader)} | {shlex.join(writer)}"]).seconds
 
 
-def _customers(bench: Bench, rows: int) -> tuple[Postgres, Postgres]:
+def customers(bench: Bench, rows: int) -> tuple[Postgres, Postgres]:
     progress(f"loading {rows:,} rows")
     bench.parquet("source").generate(CUSTOMERS, rows)
     bench.postgres("source").load(CUSTOMERS, bench.parquet("source"))
@@ -34,7 +34,7 @@ def _customers(bench: Bench, rows: int) -> tuple[Postgres, Postgres]:
 
 
 def replace(bench: Bench, report: Report, rows: int, runs: int) -> None:
-    source, target = _customers(bench, rows)
+    source, target = customers(bench, rows)
     rules = CUSTOMERS.rules()
     create = _median(runs, target.clear, lambda: bench.veilflow(source, target, rules).seconds)
     ours = _median(
@@ -45,7 +45,7 @@ def replace(bench: Bench, report: Report, rows: int, runs: int) -> None:
 
 
 def merge(bench: Bench, report: Report, rows: int, runs: int) -> None:
-    source, target = _customers(bench, rows)
+    source, target = customers(bench, rows)
     name, key, *others = CUSTOMERS.name, *(column.name for column in CUSTOMERS.columns)
 
     def prepare() -> None:

@@ -325,7 +325,7 @@ pub(crate) async fn check_target(
 fn last_segment(url: &str) -> String {
     url.split('?')
         .next()
-        .and_then(|path| path.rsplit('/').find(|segment| !segment.is_empty()))
+        .and_then(|path| path.rsplit(['/', ':']).find(|segment| !segment.is_empty()))
         .unwrap_or_default()
         .into()
 }

@@ -30,6 +30,7 @@ mod rules;
 mod samples;
 mod server;
 mod sqlite;
+mod staging;
 mod subset;
 mod support;
 mod systems;

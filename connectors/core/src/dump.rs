@@ -91,8 +91,13 @@ pub struct RowBlock {
 
 /// Adds the line that was just read to a table's blocks.
 pub fn add_line(blocks: &mut Vec<RowBlock>, lines: &Lines, rows: u64, layout: &Arc<RowLayout>) {
+    add_lines(blocks, lines.start(), lines, rows, layout);
+}
+
+/// Adds the lines from the position `start` to the one that was just read.
+pub fn add_lines(blocks: &mut Vec<RowBlock>, start: u64, lines: &Lines, rows: u64, layout: &Arc<RowLayout>) {
     const BLOCK_BYTES: u64 = 512 << 10;
-    let line = lines.bytes.clone();
+    let line = start..lines.bytes.end;
     match blocks.last_mut() {
         Some(last)
             if last.bytes.end == line.start
@@ -144,6 +149,11 @@ impl<'a> Lines<'a> {
         } else {
             Err(self.error("this is too long for the memory budget", "raise `--memory`"))
         }
+    }
+
+    /// The position of the current line in the file.
+    pub fn start(&self) -> u64 {
+        self.bytes.start
     }
 
     pub fn line(&self) -> &[u8] {

@@ -35,6 +35,8 @@ struct SequenceRequest {
     last: Option<i64>,
     /// Whether the sequence may be moved back to the source's position.
     may_restart: bool,
+    /// Whether the source's position suits the column's values, as it does unless they are masked.
+    is_exact: bool,
 }
 
 fn requests(load_plan: &PostgresLoadPlan, is_resumed: bool) -> Vec<SequenceRequest> {
@@ -53,7 +55,13 @@ fn requests(load_plan: &PostgresLoadPlan, is_resumed: bool) -> Vec<SequenceReque
             if table.is_some() || !is_already_set {
                 let relation = qualified(&load.table.name);
                 let may_restart = table.is_some() && !schema_plan.work.options.mode.adds() && last.is_some();
-                requests.push(SequenceRequest { relation, column: Some(column.name.clone()), last, may_restart });
+                requests.push(SequenceRequest {
+                    relation,
+                    column: Some(column.name.clone()),
+                    last,
+                    may_restart,
+                    is_exact: is_already_set,
+                });
             }
         }
     }
@@ -67,7 +75,13 @@ fn requests(load_plan: &PostgresLoadPlan, is_resumed: bool) -> Vec<SequenceReque
             && let Some((name, position)) = schema_plan.published.name_of(&sequence.id).zip(sequence.position)
         {
             let last = Some(position.last());
-            requests.push(SequenceRequest { relation: quoted(name), column: None, last, may_restart: false });
+            requests.push(SequenceRequest {
+                relation: quoted(name),
+                column: None,
+                last,
+                may_restart: false,
+                is_exact: false,
+            });
         }
     }
     requests
@@ -89,7 +103,9 @@ pub async fn advance(session: &Session, load_plan: &PostgresLoadPlan, is_resumed
                 'may_set', has_sequence_privilege(seqrelid, 'SELECT') AND has_sequence_privilege(seqrelid, 'UPDATE'),
                 'is_private', (SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = seqrelid)
                     AND EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = seqrelid AND refobjid = relation)
-                    AND (SELECT count(*) < 2 FROM pg_depend WHERE refclassid = 'pg_class'::regclass AND refobjid = seqrelid))
+                    AND (SELECT count(*) < 2 FROM pg_depend LEFT JOIN pg_attrdef d ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+                         WHERE refclassid = 'pg_class'::regclass AND refobjid = seqrelid
+                           AND (adrelid = relation OR pg_partition_root(adrelid) IS DISTINCT FROM relation)))
             FROM (VALUES {}) asked(place, relation, name) LEFT JOIN pg_attribute ON attrelid = relation AND attname = name, LATERAL (
                 SELECT relation::oid WHERE name IS NULL
                 UNION SELECT objid FROM pg_depend
@@ -123,6 +139,7 @@ pub async fn advance(session: &Session, load_plan: &PostgresLoadPlan, is_resumed
         let column_extreme = request
             .column
             .as_ref()
+            .filter(|_| !(request.is_exact && request.may_restart && is_private))
             .map_or("NULL".into(), |column| format!("(SELECT {extreme}({}) FROM {})", quote(column), request.relation));
         let last = request.last.map_or("NULL".into(), |last| last.to_string());
         steps.push((

@@ -386,7 +386,23 @@ impl LoadPlan {
             return Ok(());
         }
         let existing_ids = session.routines()?;
-        self.sequences = sequences.map(|sequence| (sequence.clone(), !existing_ids.contains(&sequence.id))).collect();
+        let tables = work.definitions.of_kind(DefinitionKind::Table);
+        let needed: HashSet<&String> = tables.flat_map(|table| &table.needs).map(|need| &need.on).collect();
+        for sequence in sequences {
+            let is_new = !existing_ids.contains(&sequence.id);
+            if !is_new || needed.contains(&sequence.id) {
+                self.sequences.push((sequence.clone(), is_new));
+                continue;
+            }
+            // No stage needs this one, so it stays out of sight until the commit.
+            let mut object = sequence.clone();
+            let position = dialect.write_dialect.advance_sequence.zip(sequence.position);
+            object.statements.extend(
+                position
+                    .map(|(advance, position)| advance(&dialect.quote(&sequence.name), position.value.into(), false)),
+            );
+            self.objects.insert(0, object);
+        }
         Ok(())
     }
 

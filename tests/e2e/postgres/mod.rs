@@ -111,6 +111,16 @@ impl Database {
         self.agrees_with(other, &format!("SELECT {digest} FROM {table} whole_row"));
     }
 
+    /// What `pg_dump` prints with these options, without Veilflow's schemas.
+    pub fn dump(&self, options: &[&str]) -> String {
+        let output = Command::new("pg_dump").args(["--exclude-schema=_veilflow*", &self.url()]).args(options).output();
+        let text = Outcome::from(output.unwrap()).exits(0).stdout;
+        // These lines have a random key.
+        text.split_inclusive('\n')
+            .filter(|line| !line.starts_with("\\restrict") && !line.starts_with("\\unrestrict"))
+            .collect()
+    }
+
     /// The database has nothing that a new one lacks.
     #[track_caller]
     pub fn is_untouched(&self) {

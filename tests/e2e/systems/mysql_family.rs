@@ -60,7 +60,11 @@ impl Database {
     /// The rows of a script, with `|` between the cells.
     #[track_caller]
     pub fn sql(&self, script: &str) -> String {
-        self.client(script, &[&self.name]).exits(0).stdout.trim_end().replace('\t', "|")
+        self.try_sql(script).exits(0).stdout.trim_end().replace('\t', "|")
+    }
+
+    pub fn try_sql(&self, script: &str) -> Outcome {
+        self.client(script, &[&self.name])
     }
 
     #[track_caller]
@@ -70,6 +74,21 @@ impl Database {
             expected == theirs && !expected.is_empty(),
             "{script}\nexpected: {expected:.2000}\n   found: {theirs:.2000}"
         );
+    }
+
+    /// What `mariadb-dump` prints with these options, without Veilflow's tables.
+    pub fn dump(&self, options: &[&str]) -> String {
+        let ignored = ["_veilflow", "_veilflow_schema"].map(|table| format!("--ignore-table={}.{table}", self.name));
+        let mut dump = Command::new("mariadb-dump");
+        dump.args([
+            "--no-defaults",
+            "-h127.0.0.1",
+            "-uroot",
+            "--routines",
+            "-P",
+            self.server.rsplit(':').next().unwrap(),
+        ]);
+        Outcome::from(dump.args(ignored).args(options).arg(&self.name).output().unwrap()).exits(0).stdout
     }
 
     pub fn tables(&self) -> String {

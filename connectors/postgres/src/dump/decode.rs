@@ -155,6 +155,13 @@ fn with_nested_values(batch: RecordBatch, scan: &Scan) -> Result<RecordBatch> {
 }
 
 pub fn decode(block: &[u8], layout: &RowLayout, scan: &Scan, budget: Budget) -> Result<Vec<RecordBatch>> {
+    let converted;
+    let block = if layout.prefix.is_empty() {
+        block
+    } else {
+        converted = super::inserts::to_copy_text(block).ok_or_else(|| malformed_row_error(scan))?;
+        &converted
+    };
     let (positions, missing) = layout.positions(scan);
     let mut batcher = Batcher::new(flattened(scan), budget, widen);
     let mut batches = Vec::new();

@@ -1,7 +1,9 @@
 //! Reads a dump's statements, to find its schema and its rows.
 
+use super::inserts::Insert;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use veilflow_connectors::dump::add_lines;
 
 use veilflow_connectors::dump::{Dump, Lines, RowBlock, RowLayout, add_line, truncated_error};
 use veilflow_connectors::sql::quote;
@@ -33,6 +35,8 @@ pub struct Indexer {
     pub renames: HashMap<(String, String), String>,
     blocks: BTreeMap<String, Vec<RowBlock>>,
     database: Option<String>,
+    /// The position of the line on which the current statement starts.
+    statement_start: u64,
 }
 
 /// A statement and its tokens.
@@ -73,6 +77,7 @@ pub fn read(lines: &mut Lines) -> Result<Dump> {
         let line = lines.text()?.to_owned();
         let mut rest = line.as_str();
         if splitter.statement.is_empty() {
+            indexer.statement_start = lines.start();
             awaits_trailer = (awaits_trailer || line.starts_with(HEADER)) && !line.starts_with(TRAILER);
             if line.starts_with("\\connect ") && *indexer.database.get_or_insert(line.clone()) != line {
                 return Err(
@@ -124,12 +129,7 @@ impl Indexer {
             {
                 return Err(lines.error("the dump is not in UTF-8", "make it with `pg_dump --encoding UTF8`"));
             }
-            "insert" => {
-                return Err(lines.error(
-                    "the rows are INSERT statements",
-                    "make the dump without `--inserts` and `--column-inserts`",
-                ));
-            }
+            "insert" => return self.read_insert(&words, lines),
             "" | "set" | "reset" | "grant" | "revoke" | "drop" | "begin" | "commit" | "security" => Some(()),
             _ => None,
         };
@@ -144,11 +144,7 @@ impl Indexer {
             Some((id, columns.iter().map(|column| column[0].value()).collect()))
         });
         let (id, columns) = header.ok_or_else(|| lines.error("this COPY is not as pg_dump writes it", HELP))?;
-        if !self.relations.contains_key(&id) && self.relations.is_empty() {
-            return Err(
-                lines.error("the dump has rows, but does not create their table", "make it without `--data-only`")
-            );
-        }
+        self.check_has_tables(lines)?;
         let layout = Arc::new(RowLayout { columns, prefix: Vec::new() });
         let blocks = self.blocks.entry(id).or_default();
         while lines.advance()? {
@@ -158,6 +154,34 @@ impl Indexer {
             add_line(blocks, lines, 1, &layout);
         }
         Err(truncated_error())
+    }
+
+    fn check_has_tables(&self, lines: &Lines) -> Result<()> {
+        match self.relations.is_empty() {
+            true => {
+                Err(lines.error("the dump has rows, but does not create their table", "make it without `--data-only`"))
+            }
+            false => Ok(()),
+        }
+    }
+
+    fn read_insert(&mut self, words: &[Token], lines: &Lines) -> Result<()> {
+        self.check_has_tables(lines)?;
+        let insert =
+            Insert::parse(words).ok_or_else(|| lines.error("this INSERT is not as pg_dump writes it", HELP))?;
+        let (id, rows) = (id_of("relation", &insert.table), insert.row_count());
+        let all_columns = || {
+            self.relations.get(&id).iter().flat_map(|table| &table.columns).map(|column| column.name.clone()).collect()
+        };
+        let layout = RowLayout { columns: insert.columns.unwrap_or_else(all_columns), prefix: b"INSERT".into() };
+        let blocks = self.blocks.entry(id).or_default();
+        let layout = blocks
+            .last()
+            .map(|last| last.layout.clone())
+            .filter(|last| **last == layout)
+            .unwrap_or_else(|| layout.into());
+        add_lines(blocks, self.statement_start, lines, rows, &layout);
+        Ok(())
     }
 
     fn set_position(&mut self, call: &[Token]) -> Option<()> {

@@ -4,6 +4,7 @@ mod alterations;
 mod decode;
 mod encode;
 mod index;
+mod inserts;
 mod objects;
 mod statements;
 mod tables;
