@@ -173,9 +173,9 @@ impl<'a> ColumnPlanner<'a> {
         } else if has_expression && !(self.selection.drops_excluded.contains(&id.0) && sources.iter().any(is_excluded))
         {
             Treatment::Recomputed
-        } else if column.absent {
+        } else if column.absent && column.generated_from.is_none() {
             Treatment::Excluded
-        } else if sources.iter().any(|source| is_excluded(source) || self.masking(*source).is_some()) {
+        } else if column.absent || sources.iter().any(|source| is_excluded(source) || self.masking(*source).is_some()) {
             Treatment::Omitted
         } else if self.rules_by_column.contains_key(&id) {
             Treatment::Kept

@@ -3,15 +3,18 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch, StringArray};
 use arrow::datatypes::DataType;
 use async_trait::async_trait;
 use datafusion::common::TableReference;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 use veilflow_connectors::sql::Joined;
 use veilflow_connectors::{
     Batches, Budget, Carried, Column, Error, Grammar, ROW_ID, Result, RowFinder, RowSet, Scan, Source, Table, Type,
@@ -20,6 +23,24 @@ use veilflow_connectors::{
 use veilflow_planner::{ChunkedTable, ExtraColumn, from_datafusion};
 
 struct DataFusionFinder(SessionContext);
+
+const WITHOUT_ACCENTS: &str = "veilflow_without_accents";
+
+fn without_accents() -> ScalarUDF {
+    let strip = |text: &str| text.nfd().filter(|character| !is_combining_mark(*character)).collect::<String>();
+    let apply = move |arguments: &[ColumnarValue]| {
+        let arrays = ColumnarValue::values_to_arrays(arguments)?;
+        let texts: StringArray = arrays[0].as_string::<i32>().iter().map(|text| text.map(strip)).collect();
+        Ok(ColumnarValue::Array(Arc::new(texts)))
+    };
+    create_udf(WITHOUT_ACCENTS, vec![DataType::Utf8], DataType::Utf8, Volatility::Immutable, Arc::new(apply))
+}
+
+/// True for SQLite's `RTRIM`, and for most of the collations of MySQL and MariaDB.
+fn ignores_trailing_spaces(collation: &str) -> bool {
+    let is_of_mysql = ["_ci", "_cs", "_bin"].iter().any(|ending| collation.ends_with(ending));
+    collation == "RTRIM" || is_of_mysql && !collation.contains("nopad") && !collation.contains("_0900_")
+}
 
 /// Opens a row finder over all of a source's readable tables. Joins spill to `temp_dir`.
 pub fn open_finder<'a>(
@@ -47,6 +68,7 @@ pub fn open_finder<'a>(
         config.options_mut().optimizer.prefer_hash_join =
             max_rows.unwrap_or(0) < memory as u64 / HASH_JOIN_BYTES_PER_ROW;
         let context = memory_bounded_context(config, budget, temp_dir)?;
+        context.register_udf(without_accents());
         for table in tables {
             let name = TableReference::bare(registered_name(&table.base_scan.table));
             context.register_table(name, Arc::new(table)).map_err(from_datafusion)?;
@@ -90,7 +112,7 @@ impl RowFinder for DataFusionFinder {
     fn comparable(&self, column: String, key_column: &Column, parent: &Column) -> String {
         let is_padded = |column: &Column| {
             matches!(column.ty, Type::Text { padded: true, .. })
-                || column.native.iter().any(|native| native.collation.as_deref() == Some("RTRIM"))
+                || column.native.iter().filter_map(|native| native.collation.as_deref()).any(ignores_trailing_spaces)
         };
         match (&key_column.ty, &parent.ty) {
             (Type::Numeric, _) | (_, Type::Numeric) => {
@@ -99,6 +121,7 @@ impl RowFinder for DataFusionFinder {
             (Type::Text { .. }, Type::Text { .. }) => {
                 let column =
                     if is_padded(key_column) || is_padded(parent) { format!("rtrim({column})") } else { column };
+                let column = if parent.ignores_accents { format!("{WITHOUT_ACCENTS}({column})") } else { column };
                 if parent.ignores_case { format!("lower({column})") } else { column }
             }
             _ => column,

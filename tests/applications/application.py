@@ -7,21 +7,21 @@ from pathlib import Path
 
 import pytest
 from people import PEOPLE, VALUES, search
-from support import call
+from support import Browser, call
 
 SCRIPTS = Path(__file__).parent
-PASSWORD = "set by an administrator"
 
 
 class Application:
     """A private installation on one database.
 
-    A subclass has `Database`, `host`, `install()`, `interpreter` and `server`, and a script with these tasks:
+    A subclass has `Database`, `host`, `users_table`, `install()`, `log_in()`, `interpreter` and `server`, and a script with these tasks:
 
     fill        sets the application up and adds the people. Gives their password hashes and tokens
     describe    gives what a copy must keep
     contents    gives the users' full names, and public pages with a text that each must show
-    reset       sets the password of the administrator and of a member. Gives their logins
+    logins      gives the users' logins. In a whole copy, the first is the administrator's
+    reset       sets every user's password
     """
 
     def __init__(self, name, folder):
@@ -49,7 +49,7 @@ class Application:
 
     @cached_property
     def logins(self):
-        return self.ask("reset", PASSWORD)
+        return self.ask("logins")
 
 
 def assert_none(found):
@@ -58,7 +58,9 @@ def assert_none(found):
         pytest.fail("\n".join(["the copy is not clean:", *lines]), pytrace=False)
 
 
-drafted = pytest.mark.parametrize("copy", ["drafted"], indirect=True)
+drafted = pytest.mark.parametrize("copy", ["drafted", "dump", "subset"], indirect=True)
+whole_masked = pytest.mark.parametrize("copy", ["drafted", "dump"], indirect=True)
+subset = pytest.mark.parametrize("copy", ["subset"], indirect=True)
 unmasked = pytest.mark.parametrize("copy", ["unmasked"], indirect=True)
 
 
@@ -67,7 +69,16 @@ class Acceptance:
     def test_nobody_is_in_the_dump(self, copy):
         assert_none(search(copy.cells, VALUES))
 
-    @drafted
+    @subset
+    def test_every_user_of_a_subset_logs_in(self, source, copy, port):
+        assert 0 < len(copy.logins) < len(source.logins) / 2
+        assert copy.description["settings"] == source.description["settings"]
+        for login in copy.logins:
+            browser = Browser(copy.host, port)
+            browser.request("/")
+            copy.log_in(browser, login)
+
+    @whole_masked
     def test_no_user_keeps_both_names(self, copy):
         """A search for full names misses those that are stored in two cells."""
         assert_none(search((("users", name) for name in copy.contents["names"]), VALUES))

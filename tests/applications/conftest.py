@@ -1,9 +1,9 @@
-"""Each module's application, filled with people, and copies of it: one as drafted, and one unmasked as a control."""
+"""Each module's application, filled with people, and its copies: as drafted, through a dump, a subset, and unmasked."""
 
 import os
 
 import pytest
-from support import Browser, call, serve
+from support import PASSWORD, Browser, call, serve
 
 pytest.register_assert_rewrite("application")
 
@@ -29,18 +29,26 @@ def source(install):
     return source
 
 
-@pytest.fixture(scope="module", params=["unmasked", "drafted"])
+@pytest.fixture(scope="module", params=["unmasked", "drafted", "dump"])
 def copy(request, install, source):
     copy = install(request.param)
     veilflow, flow = os.environ["VEILFLOW_BINARY"], copy.folder / "flow.yaml"
-    options = {"cwd": copy.folder, "env": copy.variables | {"VEILFLOW_KEY": "a key for tests, which is no secret"}}
-    if request.param == "drafted":
-        flow.write_text(call(veilflow, "init", source.database.url, "--target", copy.database.url, **options))
+    secrets = {"VEILFLOW_KEY": "a key for tests, which is no secret", "VEILFLOW_PASSWORD": PASSWORD}
+    options = {"cwd": copy.folder, "env": copy.variables | secrets}
+    dump = copy.folder / "copy.sql"
+    target = dump if request.param == "dump" else copy.database.url
+    start = ["--start", f"{copy.users_table}:5"] if request.param == "subset" else []
+    if request.param == "unmasked":
+        flow.write_text(f"source: {source.database.url}\ntarget: {target}\n")
     else:
-        flow.write_text(f"source: {source.database.url}\ntarget: {copy.database.url}\n")
+        flow.write_text(call(veilflow, "init", source.database.url, "--target", target, *start, **options))
     call(veilflow, "run", flow, "--verify", **options)
+    if request.param == "dump":
+        copy.database.restore(dump)
     # Before the application can change anything.
     copy.cells = list(copy.database.cells())
+    if request.param == "unmasked":
+        copy.ask("reset", PASSWORD)
     return copy
 
 

@@ -133,12 +133,13 @@ def contents(_)
   }
 end
 
-# Saving also validates the user's login, names and address.
+# Every user must still be valid, with the masked login, names and address.
+def logins(_)
+  User.logged.order(:id).map { |user| user.validate! && user.login }
+end
+
 def reset(password)
-  %i[administrator member].zip(User.logged.order(:id)).to_h do |part, user|
-    user.update!(password: password)
-    [part, user.login]
-  end
+  User.logged.each { |user| user.update!(password: password) }.size
 end
 
 puts "", send(ARGV.first, JSON.parse($stdin.read)).to_json

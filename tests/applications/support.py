@@ -14,6 +14,9 @@ from xml.etree import ElementTree
 import pytest
 
 
+PASSWORD = "known to the whole team"
+
+
 def call(*command, **options):
     done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=600, **options)
     if done.returncode:
@@ -30,6 +33,9 @@ class MariaDB:
         self.login = ["--no-defaults", "--host=127.0.0.1", f"--port={self.port}", "--user=root"]
         call("mariadb", *self.login, f"--execute=CREATE DATABASE {name}")
 
+    def restore(self, dump):
+        call("mariadb", *self.login, self.name, input=dump.read_text())
+
     def cells(self):
         dump = call("mariadb-dump", *self.login, "--xml", self.name)
         for table in ElementTree.fromstring(dump).iter("table_data"):
@@ -42,6 +48,9 @@ class Postgres:
         server = os.environ["VEILFLOW_TEST_POSTGRES"]
         self.url = f"{server}/{name}"
         call("psql", "-X", f"{server}/postgres", f"--command=CREATE DATABASE {name}")
+
+    def restore(self, dump):
+        call("psql", "-X", "--set=ON_ERROR_STOP=1", f"--file={dump}", self.url)
 
     def cells(self):
         dump = call("pg_dump", "--data-only", self.url)

@@ -3,8 +3,8 @@
 import re
 import shutil
 
-from application import PASSWORD, SCRIPTS, Acceptance, Application
-from support import Postgres, call
+from application import SCRIPTS, Acceptance, Application
+from support import PASSWORD, Postgres, call
 
 PACKAGE = "/usr/share/redmine"
 
@@ -14,6 +14,7 @@ class Redmine(Application):
 
     Database = Postgres
     host = "tracker.example.org"
+    users_table = "users"
     interpreter = ["ruby", SCRIPTS / "redmine.rb"]
     server = ["ruby", "bin/rails", "server", "--using=webrick", "--binding=127.0.0.1", "--port={port}"]
 
@@ -32,25 +33,24 @@ class Redmine(Application):
         call("ruby", "bin/rake", "db:migrate", cwd=self.folder, env=self.variables)
         super().fill()
 
+    def log_in(self, browser, login):
+        token = re.search(r'name="authenticity_token" value="(.*?)"', browser.request("/login"))[1]
+        browser.request("/login", {"username": login, "password": PASSWORD, "authenticity_token": token}, status=302)
+        assert login in browser.request("/my/page")
+
 
 APPLICATION = Redmine
 
 
-def log_in(browser, login):
-    token = re.search(r'name="authenticity_token" value="(.*?)"', browser.request("/login"))[1]
-    browser.request("/login", {"username": login, "password": PASSWORD, "authenticity_token": token}, status=302)
-    assert login in browser.request("/my/page")
-
-
 class TestRedmine(Acceptance):
     def test_the_administrator_logs_in_and_manages(self, copy, browser):
-        log_in(browser, copy.logins["administrator"])
-        assert copy.logins["member"] in browser.request("/users?per_page=100")
+        copy.log_in(browser, copy.logins[0])
+        assert copy.logins[1] in browser.request("/users?per_page=100")
         for path in ["/settings", "/roles/permissions", "/custom_fields", "/time_entries", "/activity"]:
             browser.request(path)
 
     def test_a_member_logs_in_and_may_not_manage(self, copy, browser):
-        log_in(browser, copy.logins["member"])
+        copy.log_in(browser, copy.logins[1])
         assert 'id="issue-form"' in browser.request("/issues/new")
         browser.request("/my/account")
         browser.request("/users", status=403)

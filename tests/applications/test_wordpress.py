@@ -2,8 +2,8 @@
 
 import shutil
 
-from application import PASSWORD, SCRIPTS, Acceptance, Application
-from support import MariaDB
+from application import SCRIPTS, Acceptance, Application
+from support import PASSWORD, MariaDB
 
 CONFIGURATION = """<?php
 define('DB_HOST', '127.0.0.1:{database.port}');
@@ -27,6 +27,7 @@ require_once ABSPATH . 'wp-settings.php';
 class WordPress(Application):
     Database = MariaDB
     host = "garden.example.org"
+    users_table = "wp_users"
     interpreter = ["php", SCRIPTS / "wordpress.php"]
     server = ["php", "-S", "127.0.0.1:{port}"]
 
@@ -36,24 +37,23 @@ class WordPress(Application):
         (self.folder / "wp-config.php").write_text(CONFIGURATION.format(database=self.database))
         self.variables["HTTP_HOST"] = self.host
 
+    def log_in(self, browser, login):
+        assert 'id="loginform"' in browser.request("/wp-login.php")
+        browser.request("/wp-login.php", {"log": login, "pwd": PASSWORD}, status=302)
+        assert login in browser.request("/wp-admin/profile.php")
+
 
 APPLICATION = WordPress
 
 
-def log_in(browser, login):
-    assert 'id="loginform"' in browser.request("/wp-login.php")
-    browser.request("/wp-login.php", {"log": login, "pwd": PASSWORD}, status=302)
-
-
 class TestWordPress(Acceptance):
     def test_the_administrator_logs_in_and_manages(self, copy, browser):
-        log_in(browser, copy.logins["administrator"])
-        assert copy.logins["member"] in browser.request("/wp-admin/users.php?role=author")
+        copy.log_in(browser, copy.logins[0])
+        assert copy.logins[1] in browser.request("/wp-admin/users.php?role=author")
         for page in ["", "edit.php", "edit-comments.php", "options-general.php", "upload.php"]:
             assert 'id="adminmenu"' in browser.request(f"/wp-admin/{page}")
 
     def test_a_member_logs_in_and_may_not_manage(self, copy, browser):
-        log_in(browser, copy.logins["member"])
-        assert copy.logins["member"] in browser.request("/wp-admin/profile.php")
+        copy.log_in(browser, copy.logins[1])
         browser.request("/wp-admin/edit.php")
         browser.request("/wp-admin/users.php", status=403)

@@ -161,10 +161,9 @@ function contents() {
 }
 
 function reset_passwords($password) {
-    return array_map(function ($id) use ($password) {
-        wp_set_password($password, $id);
-        return get_userdata($id)->user_login;
-    }, ['administrator' => 1, 'member' => 2]);
+    foreach (get_users() as $user) {
+        wp_set_password($password, $user->ID);
+    }
 }
 
 $input = json_decode(stream_get_contents(STDIN));
@@ -172,5 +171,6 @@ echo "\n", json_encode(match ($argv[1]) {
     'fill' => fill($input),
     'describe' => describe(),
     'contents' => contents(),
+    'logins' => array_column(get_users(['orderby' => 'ID']), 'user_login'),
     'reset' => reset_passwords($input),
 }, JSON_THROW_ON_ERROR);

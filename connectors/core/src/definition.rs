@@ -50,8 +50,16 @@ pub enum DefinitionKind {
     Other,
 }
 
+impl Definition {
+    /// Whether the object cannot be on a column that gets no values. Some of MySQL's indexes allow no NULL.
+    pub fn needs_values(&self) -> bool {
+        self.kind.constrains()
+            || self.statements.iter().any(|sql| sql.starts_with("SPATIAL ") || sql.starts_with("VECTOR "))
+    }
+}
+
 impl DefinitionKind {
-    /// Whether this kind of object can reject rows, and so cannot be on a column that gets no values.
+    /// Whether this kind of object can reject rows.
     pub fn constrains(self) -> bool {
         (Self::Check..=Self::UniqueIndex).contains(&self) || self == Self::ForeignKey
     }

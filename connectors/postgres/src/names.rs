@@ -81,9 +81,16 @@ impl NameMap {
         let find = |key: SourceName| {
             related.iter().find(|(related_key, _)| *related_key == key).map(|(_, to)| to).or(self.by_name.get(&key))
         };
+        // The server prints a view's columns as `table.column`, with no schema.
+        let renamed_table = |qualifier: &String| {
+            let mut tables = related.iter().filter(|_| within.is_some_and(|definition| !has_text_body(definition)));
+            tables
+                .find(|(((_, name), is_routine), to)| !is_routine && name == qualifier && to.1 != *name)
+                .map(|(_, to)| &to.1)
+        };
         let sql_tokens = tokens(&STANDARD, sql);
         let edit = |index: usize| match sql_tokens[index..] {
-            [text, cast, ty, ..] if text.is_string() && cast.is("::") && names_an_object(ty.text) => {
+            [text, cast, ty, ..] if text.is_string() && cast.is("::") && names_an_object(&ty.value()) => {
                 Some((text.start..text.end(), literal(&self.rewrite(within, &text.value()))))
             }
             [text, ..] if text.is_string() && self.is_name_in_string(text) => {
@@ -98,7 +105,9 @@ impl NameMap {
                         .iter()
                         .any(|word| sql_tokens[index - 1].is(word));
                 let is_call = sql_tokens.get(index + 3).is_some_and(|next| next.is("(")) && !names_table;
-                let to = find((from.clone(), is_call)).or_else(|| find((from.clone(), !is_call)))?;
+                let Some(to) = find((from.clone(), is_call)).or_else(|| find((from.clone(), !is_call))) else {
+                    return renamed_table(&from.0).map(|name| (schema.start..schema.end(), quote(name)));
+                };
                 let new_schema = if to.0.starts_with(crate::STAGING) { to.0.clone() } else { quote(&to.0) };
                 let new_name = if to.1 == from.1 { name.text.into() } else { quote(&to.1) };
                 (*to != from).then(|| (schema.start..name.end(), format!("{new_schema}.{new_name}")))

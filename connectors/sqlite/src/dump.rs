@@ -47,7 +47,9 @@ fn write_value(value: ValueRef, out: &mut Vec<u8>) -> std::io::Result<()> {
         ValueRef::Null => write!(out, "NULL"),
         ValueRef::Integer(number) => write!(out, "{number}"),
         ValueRef::Real(number) if number.is_infinite() => write!(out, "{}9e999", if number < 0.0 { "-" } else { "" }),
-        ValueRef::Real(number) => write!(out, "{number:?}"),
+        ValueRef::Real(number) if number.fract() == 0.0 && number.abs() < 1e15 => write!(out, "{number:?}"),
+        // Older versions round twice as they read a number, and so misread some of the shortest spellings.
+        ValueRef::Real(number) => write!(out, "{number:.17e}"),
         // The program reads its input as lines of text, and would change these characters.
         ValueRef::Text(bytes) => match str::from_utf8(bytes).ok().filter(|text| !text.contains(['\0', '\r'])) {
             Some(text) => write!(out, "{}", literal(text)),

@@ -55,7 +55,13 @@ impl Link {
     /// The entry for `access.relationships`.
     pub fn entry(&self, selection: &Selection) -> Value {
         let table = &selection.catalog.tables[self.child.0];
-        let name = |column: usize| quote(&table.columns[column].name);
+        // A name with an underscore is no keyword.
+        let is_plain = |name: &str| name.contains('_') && name.chars().all(|c| c.is_ascii_lowercase() || c == '_');
+        let name = |column: usize| {
+            Some(table.columns[column].name.clone())
+                .filter(|name| is_plain(name))
+                .unwrap_or_else(|| quote(&table.columns[column].name))
+        };
         let class = self.class.iter().map(|(column, class)| format!("{} = {}", name(*column), literal(class)));
         let when = class.chain(self.has_zeros.then(|| format!("{} <> 0", name(self.child.1)))).joined(" AND ");
         let mut entry = json!({"child": label(selection, self.child), "parent": label(selection, self.parent)});

@@ -16,6 +16,7 @@ use crate::discovery::Discoverer;
 use crate::finding::Placed;
 use crate::flow::PASSWORD_VARIABLE;
 use crate::names::{ColumnId, Name};
+use crate::relationships::Relationship;
 use crate::sampling::is_readable;
 use crate::selection::Selection;
 use crate::{Findings, Flow, Place, relationships, yaml};
@@ -97,17 +98,15 @@ async fn draft_sections(
     let tables = readable_tables(selection, &mut skip, &mut exclude);
     let (confirmed, doubtful): (Vec<_>, Vec<_>) =
         links::find(source, selection).await?.into_iter().partition(links::Link::is_confirmed);
-    let entries: Vec<_> = confirmed.iter().map(|link| link.entry(selection)).collect();
-    let specs =
-        Flow::build(&json!({"access": {"relationships": entries}}), &Environment::default()).access.relationships;
-    let relationships = relationships::resolve(&specs, selection, &mut Findings::default());
+    let relationships = resolve(confirmed.iter(), selection);
 
     let discoverer = Discoverer { source, selection, relationships: &relationships, budget };
     let mut verdicts = discoverer.discover(&tables, &|_| None).await?;
     let mut emptied =
         Vec::from_iter(tables::to_empty(&tables, &relationships).into_iter().filter(|index| excepted.insert(*index)));
     emptied.sort();
-    let reference = tables::for_reference(source, &tables, &relationships, &verdicts, &excepted).await?;
+    let possible = resolve(confirmed.iter().chain(&doubtful), selection);
+    let reference = tables::for_reference(source, &tables, &possible, &verdicts, &excepted).await?;
     passwords::suggest(source, &tables, &mut verdicts).await?;
     let rules = rules::draft(&discoverer, &tables, &verdicts).await?;
     exclude.extend(rules.exclude);
@@ -134,6 +133,14 @@ async fn draft_sections(
     let sections = sections.iter().filter(|(_, lines)| !lines.is_empty());
     let access = sections.map(|(heading, lines)| format!("  {heading}\n{}", lines.concat())).collect();
     Ok((access, rules.mask.into_values().collect()))
+}
+
+/// The source's relationships, as a flow that lists these links has them.
+fn resolve<'a>(links: impl Iterator<Item = &'a links::Link>, selection: &Selection) -> Vec<Relationship> {
+    let entries: Vec<_> = links.map(|link| link.entry(selection)).collect();
+    let specs =
+        Flow::build(&json!({"access": {"relationships": entries}}), &Environment::default()).access.relationships;
+    relationships::resolve(&specs, selection, &mut Findings::default())
 }
 
 fn start_tables(name: &str, selection: &Selection) -> Result<Vec<usize>> {

@@ -48,7 +48,7 @@ impl LoadBuilder<'_> {
             source.columns.iter().map(|column| column.generated_from.iter().flatten().any(is_left_out)).collect();
         for ((column, treatment), reads_left_out) in table.columns.iter_mut().zip(treatments).zip(reads_left_out) {
             let label = source.name.label(&column.name);
-            column.absent = treatment.is_left_out();
+            let lacks_values = std::mem::replace(&mut column.absent, treatment.is_left_out());
             column.was_generated = column.generated_from.is_some();
             column.is_masked |= treatment.is_masked();
             let rules = || treatment.steps().iter().map(|step| &step.rule);
@@ -76,7 +76,15 @@ impl LoadBuilder<'_> {
                 column.generated_from = None;
                 column.native.iter_mut().for_each(|native| native.generated = None);
             }
-            if matches!(treatment, Treatment::Omitted) {
+            if matches!(treatment, Treatment::Omitted) && lacks_values {
+                let message =
+                    format!("{label} is generated, and the source does not store its values, so they are left out");
+                findings.warning(
+                    None,
+                    message,
+                    "a database of the source's system computes them when it gets the rows",
+                );
+            } else if matches!(treatment, Treatment::Omitted) {
                 let message =
                     format!("{label} is generated from a masked or excluded column, so its values are left out");
                 findings.warning(None, message, "give it a rule of its own to copy it masked");

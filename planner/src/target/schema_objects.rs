@@ -55,9 +55,7 @@ pub fn select_definitions(
         let table = &loads[*load_indexes.get(all.root(&need.on))?].table;
         let column = table.defined_as(need.column.as_ref()?);
         let label = table.name.label(need.column.as_ref()?);
-        column
-            .is_none_or(|column| column.absent && definition.kind.constrains())
-            .then(|| format!("{label} is excluded"))
+        column.is_none_or(|column| column.absent && definition.needs_values()).then(|| format!("{label} is excluded"))
     };
     let reason = |all: &Definitions, definition: &Definition| {
         let mut needed = definition.needs.iter().map(|need| &need.on).chain(&definition.owner);

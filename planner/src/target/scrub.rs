@@ -85,10 +85,15 @@ fn drop_enum_labels(all: &mut Definitions, loads: &mut [Load], findings: &mut Fi
             );
             let is_of_column = |name: &Option<String>| name.as_deref() == Some(column.defined_name());
             let Some(id) = &load.table.definition else { continue };
+            let partitions = all.of_kind(DefinitionKind::Partition).filter(|partition| all.root(&partition.id) == id);
+            let partitions: HashSet<String> = partitions.map(|partition| partition.id.clone()).collect();
             all.amend(|definition| {
-                if definition.id == *id {
+                if definition.id == *id || partitions.contains(&definition.id) {
                     let types = definition.needs.extract_if(.., |need| is_of_column(&need.for_column));
                     left_out.extend(types.map(|need| (need.on, format!("its labels are real values of {label}"))));
+                    definition
+                        .needs
+                        .retain(|need| !(partitions.contains(&definition.id) && left_out.contains_key(&need.on)));
                     let members = definition.shape.iter_mut().flat_map(|shape| &mut shape.members);
                     members
                         .filter(|member| member.name == column.defined_name())

@@ -86,6 +86,40 @@ mod postgres {
     }
 
     #[test]
+    fn renames_and_masked_enums_leave_a_dump_that_restores() {
+        let source = Database::with(
+            "CREATE TYPE illness AS ENUM ('gout'); CREATE TABLE person (id serial, i illness, born date) PARTITION BY RANGE (id);
+             CREATE TABLE early PARTITION OF person FOR VALUES FROM (0) TO (9); INSERT INTO person VALUES (1, 'gout', '0044-03-15 BC');
+             CREATE VIEW v AS SELECT person.id, born FROM person, generate_series(1, 1)",
+        );
+        let folder = Folder::new();
+        folder.write("in.sql", source.dump(&["--quote-all-identifiers"]));
+        for from in [&source.url(), "in.sql"] {
+            let target = "{url: out.sql, mode: replace, schema: s, create_schema: true, map: {person: client}}";
+            folder.write(
+                "flow.yaml",
+                format!("source: {from}\ntarget: {target}\nmask: {{person.i: hash}}\nunlisted: keep"),
+            );
+            folder.veilflow(&["run", "flow.yaml", "--verify"]).exits(0);
+            assert!(!text_of(&folder, "out.sql").contains("gout"));
+            let restored = Database::with(&text_of(&folder, "out.sql"));
+            assert_eq!(restored.sql("SELECT * FROM s.v; SELECT count(*) FROM s.early"), "1|0044-03-15 BC\n1");
+        }
+    }
+
+    #[test]
+    fn a_generated_column_of_a_dump_stays_generated_in_a_folder() {
+        let source = Database::with(
+            "CREATE TABLE t (id int, twice int GENERATED ALWAYS AS (id * 2) STORED); INSERT INTO t VALUES (4)",
+        );
+        let (target, folder) = (Database::new(), Folder::new());
+        folder.write("in.sql", source.dump(&[]));
+        folder.copy("in.sql", "out", "").says("t.twice is generated");
+        folder.veilflow(&["restore", "out", &target.url()]).exits(0);
+        assert_eq!(target.sql("SELECT twice FROM t"), "8");
+    }
+
+    #[test]
     fn a_cut_or_binary_dump_is_refused_with_its_cure() {
         let (source, folder) = (Database::with(SHOP), Folder::new());
         let whole = source.dump(&[]);
@@ -101,6 +135,40 @@ mod mariadb {
     use crate::systems::mysql_family::Database;
 
     const SERVER: &str = "VEILFLOW_TEST_MARIADB";
+
+    #[test]
+    fn a_subset_of_a_dump_compares_keys_by_their_collation() {
+        let script = "CREATE TABLE p (name varchar(9) PRIMARY KEY, place point NOT NULL, hidden int INVISIBLE, SPATIAL KEY (place)) CHARSET utf8mb4;
+            CREATE TABLE c (p varchar(9), FOREIGN KEY (p) REFERENCES p (name)) CHARSET utf8mb4;
+            INSERT INTO p VALUES ('José', point(1, 2)); INSERT INTO c VALUES ('jose ')";
+        let folder = Folder::new();
+        folder.write("in.sql", Database::new(SERVER, script).dump(&["--hex-blob"]));
+        folder.write("flow.yaml", "source: in.sql\ntarget: out.sql\naccess: {start: {p: {}}, exclude: [p.place]}");
+        folder.veilflow(&["run", "flow.yaml", "--verify"]).exits(0);
+        assert_eq!(
+            Database::new(SERVER, &text_of(&folder, "out.sql")).sql("SELECT name FROM p JOIN c ON c.p = name"),
+            "José"
+        );
+    }
+
+    #[test]
+    fn a_dump_that_would_give_wrong_rows_is_refused() {
+        let script = "CREATE TABLE h (name text) CHARSET utf8mb4 WITH SYSTEM VERSIONING; INSERT INTO h VALUES ('José'), ('x'); DELETE FROM h WHERE name = 'x'";
+        let (source, folder) = (Database::new(SERVER, script), Folder::new());
+        let run = || folder.run("source: in.sql\ntarget: out.sql");
+        folder.write("in.sql", source.dump(&["--dump-history"]));
+        run().exits(2).says("--dump-history");
+        let bare = source.dump(&["--skip-comments"]);
+        folder.write("in.sql", &bare[..bare.find("LOCK TABLES").unwrap()]);
+        run().exits(2).says("cut short");
+        source.dump(&[
+            "--compact",
+            "--default-character-set=latin1",
+            "--result-file",
+            folder.path("in.sql").to_str().unwrap(),
+        ]);
+        run().exits(1).says("not UTF-8");
+    }
 
     #[test]
     fn a_database_and_its_dump_give_the_same_restorable_file() {

@@ -59,7 +59,7 @@ fn find_dialect(file: &Blob, place: &StoreLocation) -> Result<Option<&'static Du
         return Err(not_plain_error(place));
     }
     let text = String::from_utf8_lossy(&start);
-    let is_sql = text.trim_start_matches('\u{feff}').starts_with(['-', '/', 'S', 'P', 'B', '\n', '\r']);
+    let is_sql = text.trim_start_matches('\u{feff}').starts_with(['-', '/', 'S', 'P', 'B', 'm', '\n', '\r']);
     match DumpDialect::all().find(|dialect| is_sql && (dialect.recognizes)(&text)) {
         None if super::compression_of(place.name()).is_none() => Ok(None),
         None if start.starts_with(b"\xff\xfe") => Err(Error::new(

@@ -15,12 +15,14 @@ use crate::definitions::{self, EVENT_OBSTACLE, StoredObject, new_definition, wit
 use crate::dialect::MYSQL;
 use crate::names::tokenize;
 
-const HELP: &str = "make the dump with mysqldump or mariadb-dump, or restore it and name that database as the source";
+const HELP: &str = "make the dump with mysqldump or mariadb-dump, without `--skip-quote-names` or `--compatible`, or restore it and name that database as the source";
 
 #[derive(Default)]
 struct Indexer {
     database: Option<String>,
     has_used_database: bool,
+    /// Whether the dump has saved the session's mode, which it restores at its end even if it has no comments.
+    awaits_old_mode: bool,
     listings: Listings,
     table_statements: HashMap<String, String>,
     stored_objects: Vec<StoredObject>,
@@ -56,7 +58,11 @@ pub fn read(lines: &mut Lines) -> Result<Dump> {
             if let Some(new) = line.strip_prefix("DELIMITER ") {
                 delimiter = new.trim().into();
                 continue;
-            } else if line.trim().is_empty() || line.starts_with("--") || line.starts_with("/*M!999999") {
+            } else if line.trim().is_empty()
+                || line.starts_with("--")
+                || line.starts_with("/*M!999999")
+                || line.starts_with("mysqldump: [Warning]")
+            {
                 continue;
             }
         }
@@ -67,7 +73,11 @@ pub fn read(lines: &mut Lines) -> Result<Dump> {
             statement.clear();
         }
     }
-    if awaits_trailer || !statement.is_empty() { Err(truncated_error()) } else { indexer.finish() }
+    if awaits_trailer || indexer.awaits_old_mode || !statement.is_empty() {
+        Err(truncated_error())
+    } else {
+        indexer.finish()
+    }
 }
 
 /// The dump programs wrap whole statements in comments that only a server of some version runs.
@@ -85,6 +95,12 @@ impl Indexer {
     fn read_insert(&mut self, lines: &mut Lines) -> Result<()> {
         let (table, layout) = match self.insert.take().filter(|(_, layout)| lines.line().starts_with(&layout.prefix)) {
             Some(insert) => insert,
+            None if self.table_statements.is_empty() => {
+                return Err(lines.error(
+                    "the dump has rows, but does not create their table",
+                    "make it without `--no-create-info`",
+                ));
+            }
             None => self
                 .parse_insert(lines.line())
                 .ok_or_else(|| lines.error("this INSERT is not as a dump program writes it", HELP))?,
@@ -143,6 +159,11 @@ impl Indexer {
             {
                 return Err(lines.error("the dump is not in UTF-8", "make it with `--default-character-set=utf8mb4`"));
             }
+            "set" if sql.contains("system_versioning_insert_history") => {
+                return Err(lines.error("the dump has the history of its rows", "make it without `--dump-history`"));
+            }
+            "set" if sql.starts_with("SET @OLD_SQL_MODE=") => self.awaits_old_mode = true,
+            "set" if sql.starts_with("SET SQL_MODE=@OLD_SQL_MODE") => self.awaits_old_mode = false,
             "select" | "do" => self.set_position(&words[1..]),
             "alter" if !(sql.ends_with("ABLE KEYS") || after(&words, "ALTER DATABASE").is_some()) => {
                 return Err(lines.error("a dump program writes no such ALTER", HELP));

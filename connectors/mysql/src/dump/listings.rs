@@ -99,7 +99,10 @@ impl Listings {
             table,
             &[&name.value(), ty, flag(!is_required), default, flag(counts_up), generated, &collation],
         ));
-        if following(rest, "INVISIBLE").is_none() && !sql[name.start..].lines().next()?.contains("INVISIBLE */") {
+        // MySQL writes the word in a comment, which may follow the last token.
+        let end = words.last()?.end();
+        let clause = &sql[name.start..end + sql[end..].find([',', ')']).unwrap_or(0)];
+        if following(rest, "INVISIBLE").is_none() && !clause.contains("INVISIBLE */") {
             self.visible_columns.entry(table.into()).or_default().push(name.value());
         }
         Some(())

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use memchr::{memchr2, memchr3};
 use veilflow_connectors::batcher::Batcher;
 use veilflow_connectors::dump::{RowLayout, malformed_row_error, without_ending};
-use veilflow_connectors::{Budget, Result, Scan};
+use veilflow_connectors::{Budget, Carried, Error, Result, Scan, Type};
 
 /// Returns the length of the string that starts after its opening quote, including the closing one.
 fn string_length(text: &[u8]) -> Option<usize> {
@@ -106,10 +106,14 @@ fn value<'a>(literal: Literal<'a>, is_bit: bool, buffer: &'a mut Vec<u8>) -> Opt
 
 pub fn decode(block: &[u8], layout: &RowLayout, scan: &Scan, budget: Budget) -> Result<Vec<RecordBatch>> {
     let (positions, missing) = layout.positions(scan);
-    let is_bit = |carried: &veilflow_connectors::Carried| {
+    let is_bit = |carried: &Carried| {
         scan.table.columns[carried.column].native.iter().any(|native| native.type_name.starts_with("bit"))
     };
     let bits: Vec<bool> = scan.columns.iter().map(is_bit).collect();
+    let is_text = |carried: &Carried| {
+        matches!(scan.table.columns[carried.column].ty, Type::Text { .. } | Type::Enum | Type::Json)
+    };
+    let texts: Vec<bool> = scan.columns.iter().map(is_text).collect();
     let mut batcher = Batcher::new(scan.clone(), budget, veilflow_sql::widen_result);
     let mut batches = Vec::new();
     let mut buffer = Vec::new();
@@ -123,7 +127,12 @@ pub fn decode(block: &[u8], layout: &RowLayout, scan: &Scan, budget: Budget) -> 
                 let (literal, after) = rest.strip_prefix(separator).and_then(literal).ok_or_else(malformed)?;
                 rest = after;
                 if let &Some(position) = position {
-                    batcher.push(position, value(literal, bits[position], &mut buffer).ok_or_else(malformed)?)?;
+                    let value = value(literal, bits[position], &mut buffer).ok_or_else(malformed)?;
+                    if texts[position] && value.is_some_and(|text| str::from_utf8(text).is_err()) {
+                        let message = format!("the dump's text for {} is not UTF-8", scan.label(position));
+                        return Err(Error::new(message, "make it with `--default-character-set=utf8mb4`"));
+                    }
+                    batcher.push(position, value)?;
                 }
             }
             rest = rest.strip_prefix(b")").ok_or_else(malformed)?;

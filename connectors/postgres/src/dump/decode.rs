@@ -43,11 +43,15 @@ fn neutral_text<'a>(text: &'a [u8], ty: &Type) -> Option<Cow<'a, [u8]>> {
         (Type::Boolean, b"t") => b"1".into(),
         (Type::Boolean, b"f") => b"0".into(),
         (Type::Bytes { .. }, _) => hex::decode(text.strip_prefix(b"\\x")?).ok()?.into(),
+        (Type::Date | Type::Timestamp { .. }, [date @ .., b' ', b'B', b'C']) => {
+            let (year, rest) = str::from_utf8(date).ok()?.split_once('-')?;
+            format!("{:+05}-{rest}", 1 - year.parse::<i32>().ok()?).into_bytes().into()
+        }
         _ => text.into(),
     })
 }
 
-/// A value that the neutral type cannot hold, such as a date BC or an array of arrays, keeps its text.
+/// A value that the neutral type cannot hold, such as `infinity` or an array of arrays, keeps its text.
 fn widen(ty: &Type, _: &[u8]) -> Option<Type> {
     match ty {
         Type::Decimal { .. } => Some(Type::Numeric),

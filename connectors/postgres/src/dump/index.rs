@@ -1,17 +1,16 @@
 //! Reads a dump's statements, to find its schema and its rows.
 
-use super::inserts::Insert;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use veilflow_connectors::dump::add_lines;
 
-use veilflow_connectors::dump::{Dump, Lines, RowBlock, RowLayout, add_line, truncated_error};
+use veilflow_connectors::dump::{Dump, Lines, RowBlock, RowLayout, add_line, add_lines, truncated_error};
 use veilflow_connectors::sql::quote;
 use veilflow_connectors::tokens::{STANDARD, Token, after, split_list, tokens};
 use veilflow_connectors::{
     Catalog, Definition, DefinitionKind, Dependency, Diagnostic, Result, SequencePosition, Table, TableName,
 };
 
+use super::inserts::Insert;
 use super::statements::StatementSplitter;
 use super::types::TypeIndex;
 use super::{HEADER, TRAILER, decode};
@@ -219,9 +218,9 @@ impl Indexer {
         }
         let named_in = |sql: &str| -> Vec<String> {
             let words = tokens(&STANDARD, sql);
-            let casts = words
-                .windows(3)
-                .filter(|cast| cast[0].is_string() && cast[1].is("::") && crate::names::names_an_object(cast[2].text));
+            let casts = words.windows(3).filter(|cast| {
+                cast[0].is_string() && cast[1].is("::") && crate::names::names_an_object(&cast[2].value())
+            });
             let in_strings =
                 casts.filter_map(|cast| Some((qualified_name(&tokens(&STANDARD, &cast[0].value()))?.0, false)));
             let is_call = |at: usize| {

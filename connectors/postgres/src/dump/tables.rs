@@ -154,6 +154,8 @@ impl Indexer {
     }
 
     pub fn set_default(&mut self, table: &str, column: &str, expression: &str) -> Option<()> {
+        // `--quote-all-identifiers` quotes these too.
+        let expression = &expression.replace(r#""nextval"("#, "nextval(").replace(r#"::"regclass""#, "::regclass");
         if let Some(attribute) = self.attribute(table, column) {
             attribute.expression = Some(expression.into());
         }
