@@ -17,7 +17,7 @@ static IS_VERBOSE: AtomicBool = AtomicBool::new(false);
 
 /// The number of rows of a table, and of similar findings, that are printed without `--verbose`.
 const MAX_ROWS: usize = 40;
-const MAX_SIMILAR_FINDINGS: usize = 10;
+const MAX_SIMILAR_FINDINGS: usize = 20;
 
 pub fn set_verbose(is_verbose: bool) {
     IS_VERBOSE.store(is_verbose, Ordering::Relaxed);

@@ -41,12 +41,8 @@ impl NameMap {
     ) -> Self {
         let mut names = Self::default();
         for ((schema, name), (to, _)) in relocated {
-            // An operator such as `<->` has several tokens, and is found by its first.
-            let is_operator = !name.contains(char::is_alphanumeric);
-            let name =
-                tokens(&STANDARD, name).first().filter(|_| is_operator).map_or(name.clone(), |first| first.value());
             names.named_in_strings.insert((schema.clone(), name.clone()));
-            names.by_name.insert(((schema.clone(), name.clone()), false), (to.clone(), name));
+            names.by_name.insert(((schema.clone(), name.clone()), false), (to.clone(), name.clone()));
         }
         for (index, definition) in definitions.iter().enumerate() {
             let Some(schema) = &definition.schema else { continue };
@@ -99,7 +95,10 @@ impl NameMap {
             [schema, dot, name, ..]
                 if dot.is(".") && !name.is_string() && (index == 0 || !sql_tokens[index - 1].is(".")) =>
             {
-                let from = (schema.value(), name.value());
+                // An operator such as `<->` may have several tokens.
+                let symbols = sql[name.start..].split(|character| !"+-*/<>=~!@#%^&|`?".contains(character)).next();
+                let name = symbols.filter(|text| !text.is_empty()).map_or(name, |text| Token { text, ..name });
+                let from = (schema.value(), if symbols == Some("") { name.value() } else { name.text.into() });
                 let names_table = index > 0
                     && ["INTO", "TABLE", "REFERENCES", "COPY", "relation"]
                         .iter()

@@ -121,7 +121,7 @@ fn an_undo_keeps_a_table_that_someone_else_has_written_to(server: &str) {
     drop(folder.pause_at("moving", &format!("source: in.db\ntarget: {}", target.url()), &[]));
     target.sql("DROP TABLE t; CREATE TABLE t (theirs int); INSERT INTO t VALUES (99)");
     folder.copy("in.db", &target.url(), "access: {tables: [u]}");
-    assert_eq!((target.sql("SHOW TABLES"), target.sql("SELECT theirs FROM t")), ("t\nu".into(), "99".into()));
+    assert_eq!((target.tables(), target.sql("SELECT theirs FROM t")), ("t u".into(), "99".into()));
 }
 
 fn later_work_of_others_survives_a_kill_or_a_swap(server: &str) {

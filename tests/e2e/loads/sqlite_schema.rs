@@ -25,7 +25,7 @@ const SCHEMA: &str = "
 fn names(folder: &Folder) -> String {
     folder.select(
         "out.db",
-        "SELECT group_concat(name ORDER BY name) FROM main.sqlite_schema WHERE name NOT GLOB 'sqlite*'",
+        "SELECT group_concat(name ORDER BY name) FROM main.sqlite_schema WHERE name NOT GLOB 'sqlite*' AND name <> '_veilflow_schema'",
     )
 }
 
@@ -33,8 +33,12 @@ fn names(folder: &Folder) -> String {
 fn the_statements_are_the_sources_own() {
     let folder = Folder::with_database(SCHEMA);
     folder.copy("in.db", "out.db", "");
-    let [source, copy] = ["source", "main"]
-        .map(|schema| folder.select("out.db", &format!("SELECT name, sql FROM {schema}.sqlite_schema ORDER BY 1")));
+    let [source, copy] = ["source", "main"].map(|schema| {
+        folder.select(
+            "out.db",
+            &format!("SELECT name, sql FROM {schema}.sqlite_schema WHERE name <> '_veilflow_schema' ORDER BY 1"),
+        )
+    });
     assert_eq!(copy, source);
     ["person", "tag", "log"].into_iter().for_each(|table| folder.assert_same_rows("out.db", table));
     folder.execute("out.db", "INSERT INTO person ([full name]) VALUES ('next')");

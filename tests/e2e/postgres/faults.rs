@@ -206,7 +206,7 @@ fn a_killed_run_publishes_nothing_and_the_next_clears_up() {
     end_sessions(&target);
     folder.run(&flow).exits(0);
     source.has_same_rows(&target, "slow");
-    target.sql("DROP TABLE slow; DROP SCHEMA shop CASCADE");
+    target.sql("DROP TABLE slow; DROP SCHEMA shop, _veilflow CASCADE");
     target.is_untouched();
 }
 

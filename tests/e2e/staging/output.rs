@@ -12,8 +12,8 @@ fn long_lists_are_shortened_unless_verbose() {
     assert_eq!(folder.veilflow(&["plan", "flow.yaml", "--verbose"]).stdout.matches(".email").count(), 120);
     assert!(folder.veilflow(&["run", "flow.yaml"]).exits(0).stdout.starts_with("Copied 120 rows"));
     for flow in ["source: in.db\ntarget: out.db", "source: in.db\ntarget: new.db\nmask: {}"] {
-        let refusal = folder.run(flow).exits(2).says("110 more").stderr;
-        assert!(refusal.lines().count() < 40, "{refusal}");
+        let refusal = folder.run(flow).exits(2).says("100 more").stderr;
+        assert!(refusal.lines().count() < 70, "{refusal}");
         assert_eq!(folder.veilflow(&["run", "flow.yaml", "--verbose"]).stderr.matches("error:").count(), 120);
     }
 }

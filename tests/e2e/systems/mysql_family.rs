@@ -91,8 +91,9 @@ impl Database {
         Outcome::from(dump.args(ignored).args(options).arg(&self.name).output().unwrap()).exits(0).stdout
     }
 
+    /// All but the record of the schema, which every run leaves.
     pub fn tables(&self) -> String {
-        self.sql("SHOW TABLES").replace('\n', " ")
+        self.sql("SHOW TABLES").lines().filter(|name| *name != "_veilflow_schema").collect::<Vec<_>>().join(" ")
     }
 }
 
@@ -320,7 +321,7 @@ pub fn sakila_goes_masked_and_subset_to_its_own_system_and_to_parquet(server: &s
     for place in [target.url(), "out".into()] {
         folder.run_with(&format!("source: {}\ntarget: {place}\n{SAKILA_FLOW}", source.url()), &["--verify"]).exits(0);
     }
-    let objects = "SELECT TABLE_NAME, TABLE_TYPE FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME <> '_veilflow' ORDER BY 1;
+    let objects = "SELECT TABLE_NAME, TABLE_TYPE FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME NOT IN ('_veilflow', '_veilflow_schema') ORDER BY 1;
                    SELECT CONSTRAINT_NAME FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = DATABASE() ORDER BY 1;
                    SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = DATABASE() ORDER BY 1;
                    SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE() ORDER BY 1";

@@ -5,7 +5,7 @@ use arrow::array::{ArrayRef, AsArray};
 use crate::password_hash::{SCHEMES, salted_sha1, scheme_of};
 use crate::policy::{Accepts, Example, Kernel, Masked, Policy, PolicyOption, Setup};
 use crate::text::rewrite;
-use crate::{Kind, Mask, MaskError, PolicyTrait, RuleError};
+use crate::{ColumnSpec, Kind, Mask, MaskError, PolicyTrait, RuleError};
 
 pub static POLICY: Policy = Policy {
     name: "password",
@@ -53,7 +53,7 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
         salt: std::array::from_fn(|at| salt[at]),
         hashes: vec![OnceLock::new(); SCHEMES.len()],
         max_chars: setup.column_spec.max_chars.unwrap_or(usize::MAX),
-        fallback: setup.inner("hash", setup.column_spec)?,
+        fallback: setup.inner("hash", &ColumnSpec { is_padded: true, ..setup.column_spec.clone() })?,
     }))
 }
 

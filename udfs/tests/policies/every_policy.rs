@@ -89,7 +89,8 @@ fn padding_makes_no_difference() {
 #[test]
 fn values_that_differ_only_in_case_are_masked_to_values_that_differ_only_in_case() {
     let column_spec = ColumnSpec { ignores_case: true, ..ColumnSpec::text() };
-    for rule in rules() {
+    // The case of a hash's first characters tells its scheme.
+    for rule in rules().filter(|rule| !rule.starts_with("password")) {
         let mask = mask(rule, &column_spec);
         let values = typical(rule, 50);
         let [upper, lower] = [str::to_uppercase, str::to_lowercase].map(|case| {

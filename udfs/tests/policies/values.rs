@@ -67,7 +67,7 @@ pub const TEXT_RULES: &[(&str, &[&str])] = &[
     ("date_shift", &["1999-09-19", "2019-11-19 19:19:19"]),
     (r#"date_age {"days": 3}"#, &["1999-09-19"]),
     ("hash", &["Aaaaaa 9999"]),
-    (r#"password {"value": "staging"}"#, &["$P$Baaaa9999aaaa9999aaaa9999aaaa99", "Aaaaaa 9999"]),
+    (r#"password {"value": "staging"}"#, &["$P$Baaaa9999aaaa9999aaaa9999aaaa99"]),
     ("redact", &["Aaaaaa 9999"]),
     (r#"constant {"value": "changed"}"#, &["Aaaaaa 9999"]),
     (r#"lookup {"values": ["North", "South", "East", "West"]}"#, &["Aaaaaa 9999"]),

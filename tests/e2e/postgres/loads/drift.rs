@@ -66,7 +66,10 @@ fn what_a_table_lacks_is_listed_and_its_sequences_keep_up() {
     run(&source, &target, "", "").exits(0);
     source.sql("CREATE INDEX newer ON t (lower(no)); INSERT INTO t DEFAULT VALUES");
     target.sql("CREATE MATERIALIZED VIEW mine AS TABLE t; CREATE PUBLICATION everything FOR ALL TABLES");
-    run(&source, &target, "mode: replace", "").exits(0).says("index newer").says("materialized view public.mine");
+    run(&source, &target, "mode: replace, follow_schema: false", "")
+        .exits(0)
+        .says("index newer")
+        .says("materialized view public.mine");
     assert_eq!(target.sql("INSERT INTO t DEFAULT VALUES RETURNING no"), "INV2");
 }
 

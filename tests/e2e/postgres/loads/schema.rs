@@ -183,7 +183,7 @@ fn parquet_keeps_what_a_restore_needs_of_its_tables() {
     let folder = Folder::new();
     folder
         .copy(&source.url(), "out", "access: {tables: [customer, Order, event, base], exclude: [customer.photo]}")
-        .says("files hold tables alone");
+        .says("function tidy");
     folder.copy("out", &target.url(), "");
     source.agrees_with(&target, "SELECT indexdef FROM pg_indexes WHERE tablename ~ '^(customer|Order|event)' ORDER BY 1; SELECT * FROM event_other");
     source
