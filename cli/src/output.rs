@@ -101,7 +101,8 @@ pub fn say_findings<'a>(findings: impl IntoIterator<Item = &'a Finding>, flow: O
     for finding in findings {
         // A cure that names its column starts as the others do.
         let cure = finding.help.split_once('`').filter(|(start, _)| finding.place.is_some() && !start.is_empty());
-        let kind = (finding.severity, finding.place, cure.map_or(finding.help.as_str(), |(start, _)| start));
+        let place = finding.place.filter(|_| finding.severity == Severity::Error);
+        let kind = (finding.severity, place, cure.map_or(finding.help.as_str(), |(start, _)| start));
         let position = *positions.entry(kind).or_insert(groups.len());
         groups.resize_with(groups.len().max(position + 1), Vec::new);
         groups[position].push(finding);
@@ -109,7 +110,7 @@ pub fn say_findings<'a>(findings: impl IntoIterator<Item = &'a Finding>, flow: O
     for group in groups {
         let (shown, hidden) = group.split_at(group.len().min(limit(MAX_SIMILAR_FINDINGS)));
         shown
-            .chunk_by(|one, other| one.help == other.help)
+            .chunk_by(|one, other| (&one.help, one.place) == (&other.help, other.place))
             .for_each(|findings| say(printable(&render_findings(findings, flow))));
         if !hidden.is_empty() {
             say(format_args!("  {}", more(hidden.len(), "of this kind")));

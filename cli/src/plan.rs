@@ -1,5 +1,6 @@
 //! The `plan` command, including `--counts`, `--why` and `--graph`.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::path::Path;
 
@@ -8,7 +9,7 @@ use veilflow_engine::udfs::closest;
 use veilflow_engine::{Graph, Purpose, Report, RunError, SubsetCounts};
 
 use crate::args::{JobArgs, PlanArgs};
-use crate::output::{Failure, print, print_json, print_text, printable, say_new_findings, table};
+use crate::output::{Failure, is_too_long, print, print_json, print_text, printable, say_new_findings, shorten, table};
 use crate::runtime::with_job;
 use crate::summary;
 
@@ -81,13 +82,19 @@ fn count_tables(counts: &SubsetCounts) -> String {
     let row = |name: &String, numbers: &[u64]| {
         [name.clone()].into_iter().chain(numbers.iter().map(|&count| HumanCount(count).to_string())).collect()
     };
-    let tables = counts.tables.iter().map(|table| row(&table.name, &[table.selected, table.required, table.removed]));
-    let links = counts
-        .relationships
+    let (mut tables, mut links) = (Vec::from_iter(&counts.tables), Vec::from_iter(&counts.relationships));
+    if is_too_long(tables.len().max(links.len())) {
+        tables.sort_by_key(|table| Reverse(table.selected + table.required));
+        links.sort_by_key(|link| Reverse(link.selected + link.required));
+    }
+    let (more_tables, more_links) = (shorten(&mut tables, "tables"), shorten(&mut links, "relationships"));
+    let tables = tables.iter().map(|table| row(&table.name, &[table.selected, table.required, table.removed]));
+    let links = links
         .iter()
         .map(|link| row(&link.name, &[link.selected, link.required, link.removed, link.nulled, link.orphans]));
-    let links = table(&["relationship", ">selected", ">required", ">removed", ">set to NULL", ">no parent"], links);
-    let tables = table(&["table", ">selected", ">required", ">removed"], tables);
+    let links = table(&["relationship", ">selected", ">required", ">removed", ">set to NULL", ">no parent"], links)
+        + &more_links;
+    let tables = table(&["table", ">selected", ">required", ">removed"], tables) + &more_tables;
     if counts.relationships.is_empty() { tables } else { format!("{tables}\n\n{links}") }
 }
 

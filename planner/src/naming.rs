@@ -55,7 +55,11 @@ impl<'a> KeyNames<'a> {
         let whole = table_words.concat();
         let shared = (1..table_words.len()).rev().map(|count| table_words[..count].concat());
         let mut prefixes = [String::new()].into_iter().chain(shared).chain(stems(&whole));
-        let parents = prefixes.find_map(|prefix| self.keys.get(&(prefix + name))).filter(|_| name != "id")?;
+        let keys_under = |prefix: String| {
+            let keys = self.keys.get(&format!("{prefix}{name}"))?;
+            (prefix.is_empty() || name != "id" && keys.iter().any(|key| key.0 != child.0)).then_some(keys)
+        };
+        let parents = prefixes.find_map(keys_under)?;
         let kind = |id: ColumnId| column_spec(self.selection.column(id)).kind;
         let compatible = parents.iter().filter(|parent| !parents.contains(&child) && kind(**parent) == kind(child));
         compatible.max_by_key(|parent| tables[parent.0].name.schema == tables[child.0].name.schema).copied()

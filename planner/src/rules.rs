@@ -47,17 +47,27 @@ pub fn assign<'a>(lines: &'a [MaskLine], selection: &Selection, findings: &mut F
         }
     }
     let pick_winner = |(id, mut candidates): (ColumnId, Vec<(Precedence, Assignment<'a>)>)| {
-        candidates.sort_by_key(|(precedence, _)| std::cmp::Reverse(*precedence));
+        let has_own_mask = candidates.iter().any(|(_, assignment)| assignment.line.columns.place.file.is_none());
+        // The flow's own line overrides an included one, and an included `keep` never overrides the flow's pattern.
+        let rank = |(precedence, Assignment { line, .. }): &(Precedence, Assignment)| {
+            let is_included = line.columns.place.file.is_some();
+            let keeps = line.rules.iter().all(|placed| placed.rule.is_keep());
+            (has_own_mask && is_included && keeps, std::cmp::Reverse(*precedence), is_included)
+        };
+        candidates.sort_by_key(rank);
         let (highest, winner) = candidates[0];
         let conflict =
-            candidates.iter().find(|(precedence, other)| *precedence == highest && other.conflicts_with(&winner));
+            candidates.iter().find(|other| rank(other) == rank(&candidates[0]) && other.1.conflicts_with(&winner));
         if let Some((_, conflict)) = conflict.filter(|_| !selection.is_left_out(id)) {
             let first = &winner.line.columns;
             let second = &conflict.line.columns;
             let label = selection.label(id);
             let message = format!(
-                "`{}` and `{}` (line {}) give {label} different rules",
-                second.text, first.text, first.place.line
+                "`{}` and `{}` (line {}{}) give {label} different rules",
+                second.text,
+                first.text,
+                first.place.line,
+                first.place.file.map(|file| format!(" of {file}")).unwrap_or_default()
             );
             let help = if highest == Precedence::Exact {
                 "remove one of them".into()

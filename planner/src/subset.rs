@@ -344,8 +344,10 @@ impl SubsetBuilder<'_> {
             .keys()
             .zip(&subset.tables)
             .filter(|(_, table_subset)| !table_subset.is_reachable && !table_subset.is_emptied);
-        let unreached = self.list(unreached.map(|(table, _)| *table));
-        if let Some(start) = access.start.first().filter(|_| !unreached.is_empty() && subset.has_start()) {
+        let unreached: Vec<String> = unreached.map(|(table, _)| self.tables[table].name.to_string()).collect();
+        for names in unreached.chunks(MAX_LISTED) {
+            let Some(start) = access.start.first().filter(|_| subset.has_start()) else { break };
+            let unreached = names.join(", ");
             let help = "add them to `reference` or `start`, or give their relationship `children: always`";
             self.findings.warning(
                 start.tables.place,
@@ -370,7 +372,6 @@ impl SubsetBuilder<'_> {
     async fn warn_about_missing_indexes(&mut self, edges: &[Edge], reach: &[(bool, bool)]) {
         const HELP: &str = "an index in the source would make small subsets faster";
         let Some(finder) = self.finder else { return };
-        let mut count = 0;
         for edge in edges {
             let (link, Some(parent)) = (&edge.link, edge.parent) else { continue };
             let ends = [
@@ -382,18 +383,14 @@ impl SubsetBuilder<'_> {
                     && !table.has_index_on(columns)
                     && finder.supports_id_lookup(table).await.unwrap_or(false)
                 {
-                    count += 1;
-                    if count <= MAX_LISTED {
-                        let column = table.label(columns[0]);
-                        let label = &edge.label;
-                        let message = format!("{column} has no index, so following {label} reads the whole table");
-                        self.findings.warning(edge.place, message, HELP);
-                    }
+                    let message = format!(
+                        "{} has no index, so following {} reads the whole table",
+                        table.label(columns[0]),
+                        edge.label
+                    );
+                    self.findings.warning(edge.place, message, HELP);
                 }
             }
-        }
-        if count > MAX_LISTED {
-            self.findings.warning(None, format!("{count} followed keys in total have no index"), HELP);
         }
     }
 

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 use veilflow_connectors::Column;
 use veilflow_udfs::{ColumnSpec, DocumentClassification, Key, Mask, Rule, SensitiveData, UnlistedPath};
 
-use crate::constraints::{ColumnConstraints, slot_for};
+use crate::constraints::{ColumnConstraints, column_spec, slot_for};
 use crate::pools::empty_pool;
 
 /// The policies to try when none of the rules that discovery suggests fits the column.
@@ -16,6 +16,15 @@ pub fn fallbacks() -> impl Iterator<Item = Value> {
 
 fn mask(rule: &Rule, column_spec: &ColumnSpec, key: &Key) -> Option<Mask> {
     Mask::with_pool(rule, column_spec, key, Some(&empty_pool(&column_spec.data_type))).ok()
+}
+
+/// Makes a hash fill a `binary(n)` column, which takes values of one length only.
+pub fn fitted(rule: Value, column: &Column) -> Value {
+    let is_fixed = column.native.iter().any(|native| native.type_name.to_lowercase().starts_with("binary("));
+    match column_spec(column).max_chars.filter(|bytes| is_fixed && *bytes > 16 && rule == "hash") {
+        Some(length) => json!({"policy": "hash", "bytes": length}),
+        None => rule,
+    }
 }
 
 /// Whether a rule suits a column's type, width and keys.
@@ -32,7 +41,13 @@ pub fn rule_for(
     constraints: ColumnConstraints,
     key: &Key,
 ) -> Option<Value> {
-    sensitive_data.rules.iter().cloned().chain(fallbacks()).find(|rule| suits(rule, column, constraints, key))
+    sensitive_data
+        .rules
+        .iter()
+        .cloned()
+        .chain(fallbacks())
+        .map(|rule| fitted(rule, column))
+        .find(|rule| suits(rule, column, constraints, key))
 }
 
 pub fn rule_for_path(unlisted: &UnlistedPath, key: &Key) -> Value {

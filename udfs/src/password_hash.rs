@@ -54,11 +54,19 @@ pub(crate) static SCHEMES: &[Scheme] = &[
         with_text_salt(pbkdf2_sha256, password, salt, |hash| STANDARD.encode(hash))
     }),
     scheme("pbkdf2_sha1$", |password, salt| with_text_salt(pbkdf2_sha1, password, salt, |hash| STANDARD.encode(hash))),
+    scheme("pbkdf2:sha1:", |password, salt| with_text_salt(pbkdf2_sha1, password, salt, hex::encode)),
     scheme("pbkdf2:sha256:", |password, salt| with_text_salt(pbkdf2_sha256, password, salt, hex::encode)),
     scheme("pbkdf2:sha512:", |password, salt| with_text_salt(pbkdf2_sha512, password, salt, hex::encode)),
     scheme("$pbkdf2-sha256$", |password, salt| passlib(pbkdf2_sha256, password, salt)),
     scheme("$pbkdf2-sha512$", |password, salt| passlib(pbkdf2_sha512, password, salt)),
     scheme("$pbkdf2$", |password, salt| passlib(pbkdf2_sha1, password, salt)),
+    scheme(":pbkdf2:", mediawiki),
+    scheme("scrypt:", |password, salt| {
+        scrypt(password, salt).map(|(salt, hash)| format!("16384:8:1${salt}${}", hex::encode(hash)))
+    }),
+    scheme("scrypt$", |password, salt| {
+        scrypt(password, salt).map(|(salt, hash)| format!("16384${salt}$8$1${}", STANDARD.encode(hash)))
+    }),
     scheme("AQAAAA", asp_net),
     scheme("$P$", phpass::<Md5>),
     scheme("$H$", phpass::<Md5>),
@@ -121,6 +129,21 @@ fn with_text_salt(pbkdf2: Pbkdf2, password: &str, salt: &Salt, encode: fn(Vec<u8
 fn passlib(pbkdf2: Pbkdf2, password: &str, salt: &Salt) -> Option<String> {
     let encode = |bytes: &[u8]| STANDARD_NO_PAD.encode(bytes).replace('+', ".");
     Some(format!("{PBKDF2_ROUNDS}${}${}", encode(salt), encode(&pbkdf2(password, salt))))
+}
+
+fn mediawiki(password: &str, salt: &Salt) -> Option<String> {
+    Some(format!(
+        "sha512:{PBKDF2_ROUNDS}:64:{}:{}",
+        STANDARD.encode(salt),
+        STANDARD.encode(pbkdf2_sha512(password, salt))
+    ))
+}
+
+/// Returns the salt as text, and the hash, for N = 16384, r = 8 and p = 1.
+fn scrypt(password: &str, salt: &Salt) -> Option<(String, [u8; 64])> {
+    let (salt, mut hash) = (hex::encode(&salt[..8]), [0; 64]);
+    scrypt::scrypt(password.as_bytes(), salt.as_bytes(), &scrypt::Params::new(14, 8, 1).ok()?, &mut hash).ok()?;
+    Some((salt, hash))
 }
 
 /// Version 3 of ASP.NET Core Identity: a marker, then the hash function's number, the rounds and the salt's length.

@@ -224,9 +224,7 @@ impl<'a> ExistingObjects<'a> {
     fn has_renamed(&self, definition: &Definition) -> bool {
         let table =
             self.loads.get(&definition.id).filter(|_| self.has(definition)).map(|&load| &self.work.loads[load].table);
-        table.is_some_and(|table| {
-            definition.name != table.name.name || table.columns.iter().any(|column| column.renamed_from.is_some())
-        })
+        table.is_some_and(|table| table.columns.iter().any(|column| column.renamed_from.is_some()))
     }
 
     /// Whether the target has a type with this name and a different definition.
@@ -253,7 +251,7 @@ impl<'a> ExistingObjects<'a> {
                 let mut needed = definition.needs.iter().filter_map(|need| all.find(&need.on));
                 needed
                     .find(|table| self.has_renamed(table))
-                    .map(|table| format!("the target has the {table} under other names"))
+                    .map(|table| format!("the target has the columns of the {table} under other names"))
             }),
         });
         let unmet = definitions.missing_dependencies().map(|(table, need)| {

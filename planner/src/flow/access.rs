@@ -183,12 +183,17 @@ fn read_start(tables: Name, node: &Node, findings: &mut Findings) -> StartSpec {
 
 /// Reads a list such as `placed_at desc, id`.
 fn sort_keys(text: &Placed<String>) -> Vec<SortKey<Placed<String>>> {
+    let unquoted = |name: &str| {
+        name.strip_prefix('"')
+            .and_then(|name| name.strip_suffix('"'))
+            .map_or(name.into(), |name| name.replace("\"\"", "\""))
+    };
     let sort_key = |term: &str| {
         let is_direction = |word: &str| ["asc", "desc"].iter().any(|direction| word.eq_ignore_ascii_case(direction));
         let (column, direction) =
             term.trim().rsplit_once(' ').filter(|(_, word)| is_direction(word)).unwrap_or((term, ""));
         SortKey {
-            column: Placed { value: column.trim().into(), place: text.place },
+            column: Placed { value: unquoted(column.trim()), place: text.place },
             is_descending: direction.eq_ignore_ascii_case("desc"),
         }
     };

@@ -67,7 +67,7 @@ impl Reader<'_> {
             let in_file = finding.place.map(|place| Place { file: Some(file), ..place });
             self.findings.add(in_file.unwrap_or(place), Finding::clone(finding));
         }
-        let mut document = document?;
+        let mut document = document.filter(|document| !matches!(document.value, Value::Null))?;
         document.set_file(file);
         document.fields("an included file", &SHARED_KEYS, self.findings);
         let Value::Map(entries) = &mut document.value else { return None };

@@ -82,6 +82,14 @@ enum Guess {
     ByClass(usize),
 }
 
+/// The one word of a column's name, apart from a prefix that most of its table's columns have, as in `ug_user`.
+fn bare_name<'a>(table: &Table, name: &'a str) -> Option<&'a str> {
+    let Some((prefix, word)) = name.split_once(' ') else { return Some(name).filter(|name| *name != "id") };
+    let sharing =
+        table.columns.iter().filter(|column| words(&column.name).first().is_some_and(|first| first == prefix));
+    (2 * sharing.count() > table.columns.len().max(2) && !word.contains(' ')).then_some(word)
+}
+
 fn guess(keys: &KeyNames, selection: &Selection, child: ColumnId) -> Option<Guess> {
     let table = &selection.catalog.tables[child.0];
     let column = selection.column(child);
@@ -99,6 +107,11 @@ fn guess(keys: &KeyNames, selection: &Selection, child: ColumnId) -> Option<Gues
             && let Some(class) = table.columns.iter().position(is_class) =>
         {
             return Some(Guess::ByClass(class));
+        }
+        None if let Some(parent) =
+            bare_name(table, &name).and_then(|name| keys.parent(child, &format!("{name}id"))) =>
+        {
+            parent
         }
         None if ends_with("parent") => {
             (child.0, *table.row_key().filter(|key| key.len() == 1 && key[0] != child.1)?.first()?)

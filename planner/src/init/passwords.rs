@@ -1,6 +1,7 @@
 //! Finds the columns that hold the hashes of passwords in a scheme that the `password` policy writes.
 
 use arrow::array::AsArray;
+use arrow::datatypes::DataType;
 use serde_json::{Value, json};
 use veilflow_connectors::{Result, Source, Table};
 use veilflow_udfs::{ColumnClassification, SensitiveData, is_password_hash};
@@ -29,6 +30,7 @@ pub async fn suggest(source: &dyn Source, tables: &[(usize, &Table)], verdicts: 
                 continue;
             }
             let values = Sample::read(source, table, &[position]).await?.values(position);
+            let values = arrow::compute::cast(&values, &DataType::Utf8).unwrap_or(values);
             let mut hashes =
                 values.as_string_opt::<i32>().into_iter().flatten().flatten().filter(|hash| !hash.is_empty());
             let salt = find_column(table, "salt").filter(|_| column.name == "hashed_password");

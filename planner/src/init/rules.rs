@@ -17,7 +17,7 @@ use crate::names::ColumnId;
 use crate::relationships::{KeyColumns, Relationship};
 use crate::sampling::{Sample, is_readable, readable_columns};
 use crate::selection::Selection;
-use crate::suggest::{document_rule, fallbacks, suits};
+use crate::suggest::{document_rule, fallbacks, fitted, suits};
 use crate::yaml;
 
 pub async fn draft(discoverer: &Discoverer<'_>, tables: &[(usize, &Table)], verdicts: &Verdicts) -> Result<RuleLines> {
@@ -151,13 +151,14 @@ impl Draft<'_> {
         }
         let rules = tester.as_ref().map_or(rules.clone(), |tester| tester.candidates(id.1, &rules));
         let fallbacks = fallbacks().filter(|rule| !is_shuffled || rule == "set_null");
-        let rule = rules.into_iter().chain(fallbacks).find(|rule| {
-            let suits = |&(table, column): &ColumnId| {
-                let constraints = ColumnConstraints::of(&tables[table], column, group.is_some());
-                suits(rule, &tables[table].columns[column], constraints, self.key)
-            };
-            others.iter().chain([&id]).all(suits) && tester.as_mut().is_none_or(|tester| tester.accepts(id.1, rule))
-        })?;
+        let rule =
+            rules.into_iter().chain(fallbacks).map(|rule| fitted(rule, &tables[id.0].columns[id.1])).find(|rule| {
+                let suits = |&(table, column): &ColumnId| {
+                    let constraints = ColumnConstraints::of(&tables[table], column, group.is_some());
+                    suits(rule, &tables[table].columns[column], constraints, self.key)
+                };
+                others.iter().chain([&id]).all(suits) && tester.as_mut().is_none_or(|tester| tester.accepts(id.1, rule))
+            })?;
         // An inherited document column may have other paths, so it needs a separate rule.
         self.covered.extend(others.into_iter().filter(|_| rule != "json" && rule["policy"] != "json"));
         Some(rule)
@@ -183,7 +184,7 @@ impl Draft<'_> {
                 document_lines(&name, &rule, verdict)
             }
             _ => {
-                let note = if rule == default_rules[0] {
+                let note = if rule == fitted(default_rules[0].clone(), column) {
                     ""
                 } else {
                     "; the usual rule does not suit its type, width, keys or checks"

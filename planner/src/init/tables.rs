@@ -15,7 +15,7 @@ const MAX_LOOKUP_ROWS: u64 = 10_000;
 /// The endings of the names of migration ledgers, without separators.
 const LEDGERS: &str = "migration migrations migrationshistory migrationhistory migrationslock migrationversions \
     schemahistory schemaversion schemaversions schemainfo databasechangelog databasechangeloglock alembicversion \
-    arinternalmetadata goosedbversion sequelizemeta phinxlog atlasschemarevisions";
+    arinternalmetadata goosedbversion sequelizemeta phinxlog updatelog atlasschemarevisions";
 
 /// The beginnings of the names of tables that frameworks need whole, although some of them refer to a user.
 const FRAMEWORK_TABLES: &str = "django_content_type django_site django_flatpage auth_permission auth_group \
@@ -29,7 +29,7 @@ const CONFIGURATION: &str = "setting settings options config configs configurati
 const PEOPLE: &str = "user users account accounts customer customers person people member members employee employees";
 
 /// The words that may stand before `session` or `token` in the name of a table of logins.
-const LOGIN_WORDS: &str = "django auth authtoken user users login access refresh api oauth oauth2 provider reset \
+const LOGIN_WORDS: &str = "django auth authtoken user users usersessions login access refresh api oauth oauth2 provider reset \
     password remember woocommerce spring http web ci bearer verification confirmation blacklist";
 
 fn is_among(list: &str, word: &str) -> bool {
@@ -40,13 +40,15 @@ fn is_among(list: &str, word: &str) -> bool {
 fn holds_logins(table: &Table) -> bool {
     let name = words(&table.name.name);
     let Some((last, qualifiers)) = name.split_last() else { return false };
-    let is_named = is_among("session sessions token tokens accesstoken refreshtoken outstandingtoken resets", last)
-        && qualifiers.last().is_none_or(|word| is_among(LOGIN_WORDS, word));
+    let is_named = is_among(
+        "session sessions token tokens accesstoken refreshtoken outstandingtoken resets usersession cookie",
+        last,
+    ) && qualifiers.last().is_none_or(|word| is_among(LOGIN_WORDS, word));
     let has = |names: &str| table.columns.iter().any(|column| is_among(names, &words(&column.name).concat()));
     let has_secret = has("token tokenhash tokendigest hashedtoken accesstoken refreshtoken sessiontoken secret")
         || last.starts_with("token") && has("key value");
     let has_owner = has("userid accountid resourceownerid tokenableid email expires expiresat expiry expiredate");
-    let has_state = has("sessionkey sessiondata sessionvalue sess sessdata")
+    let has_state = has("sessionkey sessiondata sessionvalue sess sessdata cookie")
         || has("sessionid lastactivity") && has("data payload");
     is_named && (has_state || has_secret && has_owner)
 }
@@ -66,7 +68,9 @@ pub fn to_empty(tables: &[(usize, &Table)], relationships: &[Relationship]) -> H
 fn is_personal(verdict: &ColumnClassification) -> bool {
     let ColumnClassification::SensitiveColumn(sensitive_data) = verdict else { return false };
     let identifies = |rule: Rule| rule.hides_identifiers() || rule.has(PolicyTrait::LastName);
-    sensitive_data.is_high_confidence && Rule::from_value(&sensitive_data.rules[0]).is_ok_and(identifies)
+    // An application's own settings have secrets too.
+    let is_secret = sensitive_data.rules[0] == "hash";
+    sensitive_data.is_high_confidence && !is_secret && Rule::from_value(&sensitive_data.rules[0]).is_ok_and(identifies)
 }
 
 fn reason_by_name(table: &Table) -> Option<&'static str> {

@@ -62,3 +62,44 @@ for (stored,) in sqlite3.connect('out.db').execute('SELECT DISTINCT password FRO
     folder.veilflow(&["run", "flow.yaml", "--verify", "--json"]).exits(0).hides("sesame");
     assert_eq!(folder.python(is_known), "True");
 }
+
+#[test]
+fn columns_with_their_tables_prefix_are_read_without_it() {
+    let folder = sqlite_with(
+        "CREATE TABLE user (user_id INTEGER PRIMARY KEY, user_name text, user_email text, user_password blob);
+         CREATE TABLE recentchanges (rc_id INTEGER PRIMARY KEY, rc_user int, rc_namespace int, rc_title text);
+         CREATE TABLE user_properties (up_user int, up_property blob, up_value blob, PRIMARY KEY (up_user, up_property));
+         INSERT INTO user VALUES (1, 'maokonkwo', 'm@mail.test', CAST(':pbkdf2:sha512:1:64:a:b' AS blob)),
+             (2, 'thvandersloot', 't@mail.test', NULL), (3, 'inkowalczyk', 'i@mail.test', NULL);
+         INSERT INTO recentchanges SELECT user_id, user_id, 2, user_name FROM user;
+         INSERT INTO user_properties SELECT user_id, CAST('nickname' AS blob), CAST(user_name AS blob) FROM user",
+    );
+    let flow = draft(&folder, &[]);
+    assert!(
+        flow.contains("{child: recentchanges.rc_user, parent: user.user_id}")
+            && flow.contains("user_password: password"),
+        "{flow}"
+    );
+    folder.run(&flow).exits(0);
+    let copied = values(
+        &folder,
+        "out.db",
+        "SELECT rc_title FROM recentchanges UNION ALL SELECT CAST(up_value AS text) FROM user_properties",
+    );
+    assert!(copied.split(' ').count() == 6 && !copied.contains("okonkwo"), "{copied}\n{flow}");
+}
+
+mod mariadb {
+    use super::*;
+    use crate::systems::mysql_family::Database;
+
+    #[test]
+    fn a_hash_fills_a_column_of_fixed_length() {
+        let script = "CREATE TABLE user (id int PRIMARY KEY, token binary(32)); INSERT INTO user VALUES (1, unhex(sha2('a', 256)))";
+        let [source, target] = [script, ""].map(|script| Database::new("VEILFLOW_TEST_MARIADB", script));
+        let folder = Folder::new();
+        folder.write("flow.yaml", folder.veilflow(&["init", &source.url(), "--target", &target.url()]).exits(0).stdout);
+        folder.veilflow(&["run", "flow.yaml", "--verify"]).exits(0);
+        assert_eq!(target.sql("SELECT token = unhex(sha2('a', 256)) FROM user"), "0");
+    }
+}

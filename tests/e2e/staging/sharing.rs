@@ -25,6 +25,15 @@ fn included_rules_apply_unless_the_flow_has_its_own() {
 }
 
 #[test]
+fn an_included_keep_does_not_override_the_flows_pattern() {
+    let folder = sqlite_with(TABLES);
+    folder.write("rules.yaml", "mask: {t.a: keep, t.b: redact}\nunlisted: keep");
+    folder.write("empty.yaml", "# Nothing yet.");
+    folder.copy("in.db", "out.db", "include: [rules.yaml, empty.yaml]\nmask: {'*.a': set_null, T.B: set_null}");
+    assert_eq!(values(&folder, "out.db", "SELECT count(a) + count(b) FROM t"), "0");
+}
+
+#[test]
 fn an_error_names_the_included_file() {
     let folder = sqlite_with(TABLES);
     let run = || folder.run("source: in.db\ntarget: out.db\ninclude: rules.yaml").exits(2);

@@ -353,7 +353,11 @@ pub static STREET: Category = Category {
     ..category(
         "street addresses",
         Locating,
-        |profile| has_words(profile) && !profile.is_lower_codes(),
+        |profile| {
+            has_words(profile)
+                && !profile.is_lower_codes()
+                && !(profile.non_empty > 0 && profile.all(|value| value.contains(':') && !value.contains(' ')))
+        },
         &["street_address"],
     )
 };

@@ -253,9 +253,12 @@ fn follow_once(tables: &mut [TableProfile], subjects: &[TableSubject], origins: 
         let majority_origin =
             index.origin_of_majority(id, field).filter(|_| subject != TableSubject::Things && !is_surrogate);
         let majority_origin = majority_origin.or_else(|| index.origin_in_child_table(tables, id));
-        if let Some(detection) =
-            field.detection.as_ref().filter(|detection| detection.is_sure && *detection.category != EMBEDDED_DATA)
-        {
+        // A trait is shuffled, which would leave an identifier in the copy.
+        let is_settled = |detection: &&Detection| {
+            *detection.category != EMBEDDED_DATA
+                && (*detection.category != TRAIT || index.distinctive_matches(id, field).is_empty())
+        };
+        if let Some(detection) = field.detection.as_ref().filter(|detection| detection.is_sure).filter(is_settled) {
             origins.extend(
                 majority_origin.filter(|&origin| category_of(origin) == detection.category).map(|origin| (id, origin)),
             );
@@ -309,7 +312,7 @@ fn follow_once(tables: &mut [TableProfile], subjects: &[TableSubject], origins: 
                     {
                         &FULL_NAME
                     }
-                    Some(detection) if ![&EMBEDDED_DATA, &SUSPECT_TRAIT].contains(&detection.category) => {
+                    Some(detection) if ![&EMBEDDED_DATA, &SUSPECT_TRAIT, &TRAIT].contains(&detection.category) => {
                         detection.category
                     }
                     _ if field.profile.kind == Kind::Text && !repeats.is_empty() && repeats.iter().all(is_findable) => {

@@ -83,6 +83,21 @@ fn shared_prefix(columns: &[ColumnSample]) -> usize {
     if is_shared && prefix.bytes().all(|byte| byte.is_ascii_alphabetic()) { 2 } else { 0 }
 }
 
+/// Returns the length of a prefix such as `rc_` in `recentchanges`, which abbreviates the table's name and would
+/// otherwise be read as a term. Returns 0 if the columns share no such prefix.
+fn misleading_initials(table: &TableSample) -> usize {
+    let Some((initials, _)) = table.columns.first().and_then(|column| column.name.split_once('_')) else { return 0 };
+    let mut letters = table.name.chars();
+    let abbreviates = initials.len() == 2 && initials.chars().all(|initial| letters.any(|letter| letter == initial));
+    let is_shared =
+        table.columns.len() >= 4 && table.columns.iter().all(|column| column.name.starts_with(&format!("{initials}_")));
+    let mentions = Name::read(initials).mentions;
+    let misleads = !mentions.is_empty()
+        && mentions.iter().all(|mention| mention.needs_person)
+        && Name::read(&table.name).mentions.iter().all(|of_table| of_table.category != mentions[0].category);
+    if abbreviates && is_shared && misleads { 3 } else { 0 }
+}
+
 /// Returns the key column and the value columns, if this is a key-value table.
 fn key_value_columns(columns: &[ColumnSample], names: &[Name]) -> Option<(usize, Vec<usize>)> {
     let is_value = |&column: &usize| {
@@ -238,7 +253,7 @@ impl TableProfile {
 
     /// Keeps about `max_bytes` of each column's values.
     pub fn new(table: &TableSample, max_bytes: usize) -> Self {
-        let prefix = shared_prefix(&table.columns);
+        let prefix = shared_prefix(&table.columns).max(misleading_initials(table));
         let names: Vec<Name> = table.columns.iter().map(|column| Name::read(&column.name[prefix..])).collect();
         let key_value = key_value_columns(&table.columns, &names);
         let mut fields = Vec::new();

@@ -118,6 +118,14 @@ impl DocumentKernel {
     }
 }
 
+/// The keys of a key-value table. Some applications store them as bytes.
+fn key_texts(keys: &ArrayRef) -> Result<StringArray, MaskError> {
+    match ColumnSpec::of(keys.data_type()).kind {
+        Kind::Bytes => exact_text(&crate::text::decode(arrow::compute::cast(keys, &DataType::Binary)?.as_binary())),
+        _ => exact_text(keys),
+    }
+}
+
 /// Returns the root node for a row's value. In a key-value table, this is the node of the row's key.
 fn root<'a>(tree: &mut Tree<'a>, keys: Option<&'a StringArray>, row: usize) -> usize {
     keys.filter(|keys| keys.is_valid(row)).map_or(0, |keys| tree.member(0, keys.value(row).trim_end().into()))
@@ -273,7 +281,7 @@ impl Kernel for DocumentKernel {
     /// In a key-value table, `row` holds the key column.
     fn mask(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Masked, MaskError> {
         let values = values.as_string::<i32>();
-        let keys = row.first().map(exact_text).transpose()?;
+        let keys = row.first().map(key_texts).transpose()?;
         let mut scan = self.scan(values, keys.as_ref(), false);
         self.watch.iter().try_for_each(|watch| scan.check(watch))?;
         let invalid = std::mem::take(&mut scan.invalid);
@@ -296,7 +304,7 @@ impl Kernel for DocumentKernel {
     }
 
     fn parts(&self, values: &ArrayRef, row: &[ArrayRef]) -> Result<Vec<(&Rule, ArrayRef)>, MaskError> {
-        let keys = row.first().map(exact_text).transpose()?;
+        let keys = row.first().map(key_texts).transpose()?;
         let columns = self.scan(values.as_string(), keys.as_ref(), false).scanner.splicer.into_columns();
         Ok(self.masks.iter().zip(columns).map(|(mask, column)| (mask.rule(), Arc::new(column) as ArrayRef)).collect())
     }

@@ -32,6 +32,11 @@ pub static POLICY: Policy = Policy {
             "The length of the hash in a text column, in characters.",
         ),
         PolicyOption::new(
+            "bytes",
+            Accepts::Integer { min: 16, max: 64 },
+            "The length of the hash in a column of bytes. The default is 16.",
+        ),
+        PolicyOption::new(
             "fold_case",
             Accepts::Flag,
             "Ignores case when hashing text. It is enabled by default for a case-insensitive column.",
@@ -90,7 +95,7 @@ fn build(setup: &Setup) -> Result<Box<dyn Kernel>, RuleError> {
         one_to_one: holds_128_bits && folds == column_spec.ignores_case,
         fold_case: folds,
         ignores_padding: column_spec.is_padded || folds,
-        max_bytes: column_spec.max_chars.unwrap_or(16).min(16),
+        max_bytes: rule.count("bytes").unwrap_or(16).min(column_spec.max_chars.unwrap_or(usize::MAX)),
         drop_words: rule.texts("drop_words").map(|word| fold_case(word, &mut String::new()).to_owned()).collect(),
     }))
 }

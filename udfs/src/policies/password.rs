@@ -10,9 +10,10 @@ use crate::{ColumnSpec, Kind, Mask, MaskError, PolicyTrait, RuleError};
 pub static POLICY: Policy = Policy {
     name: "password",
     summary: "Replaces a password's hash with the hash of one known password, in the same scheme, so that people can \
-              log in to the copy. It knows bcrypt, Argon2, PBKDF2 and phpass, as PHP, WordPress, Drupal, Rails, Django, \
-              Flask, passlib, Spring and ASP.NET Core write them. Any other value is masked as `hash` masks it, and is \
-              counted as invalid.",
+              log in to the copy. It knows bcrypt and Argon2, also with the prefixes of Django, Spring and WordPress; \
+              PBKDF2 as Django, Flask, passlib, MediaWiki and ASP.NET Core write it; scrypt as Django and Flask write \
+              it; and phpass, also in Drupal's form. Any other value is masked as `hash` masks it, and is counted as \
+              invalid. Django's mark for a disabled password stays.",
     kinds: &[Kind::Text],
     one_to_one: false,
     traits: &[PolicyTrait::SetsPassword],
@@ -73,6 +74,7 @@ impl Kernel for Password {
         let mut invalid = Vec::new();
         let values = rewrite(values.as_string(), |row, value, text| match self.hash_like(value) {
             Some(hash) => text.push_str(hash),
+            None if value.starts_with('!') => text.push('!'),
             None => {
                 invalid.push(row as u32);
                 text.push_str(hashed.as_string::<i32>().value(row));
