@@ -83,10 +83,12 @@ impl Name {
         let all = || {
             tables.iter().flat_map(|&table| (0..catalog.tables[table].columns.len()).map(move |column| (table, column)))
         };
+        // After a swap, a name stands for two tables: the one that had it, and the one that has it now.
+        let in_table = |&table: &usize| part.best_matches(all().filter(|id| id.0 == table).collect(), name);
         let mut matched: Vec<ColumnId> = if self.is_pattern() {
             all().filter(|id| part.matches(name(id))).collect()
         } else {
-            part.best_matches(all().collect(), name)
+            tables.iter().flat_map(in_table).collect()
         };
         // An unreadable table has no known columns, and already has an error.
         let all_known = !tables.is_empty()
@@ -98,7 +100,7 @@ impl Name {
         if matched.is_empty() && renamed.is_empty() && all_known && !catalog.has_changed {
             let help = suggest(&part.pieces.join("*"), all().map(|id| name(&id)), "check the spelling");
             findings.error(self.place, format!("`{}` matches no column in the source", self.text), help);
-        } else if matched.len() > 1 && !self.is_pattern() {
+        } else if matched.windows(2).any(|pair| pair[0].0 == pair[1].0) && !self.is_pattern() {
             let message =
                 format!("`{}` matches {}", self.text, matched.iter().map(name).collect::<Vec<_>>().join(" and "));
             findings.error(self.place, message, "write the name with its exact upper and lower case");

@@ -1,8 +1,22 @@
 //! Checks that a plan can be replicated.
 
 use veilflow_connectors::Diagnostic;
+use veilflow_connectors::tokens::{BACKTICKED, Token, following, tokens};
 
 use crate::Plan;
+
+/// Whether a condition can change its answer for a row that stays the same.
+fn is_volatile(sql: &str) -> bool {
+    const KEYWORDS: &str = "current_date current_time current_timestamp localtime localtimestamp utc_date utc_time \
+                            utc_timestamp 'now' 'today' 'yesterday' 'tomorrow'";
+    const FUNCTIONS: &str = "now age curdate curtime sysdate clock_timestamp statement_timestamp transaction_timestamp \
+                             timeofday random rand";
+    let is_among = |list: &str, word: &Token| list.split_whitespace().any(|name| word.text.eq_ignore_ascii_case(name));
+    let words = tokens(&BACKTICKED, sql);
+    words.iter().any(|word| is_among(KEYWORDS, word))
+        || words.windows(2).any(|call| is_among(FUNCTIONS, &call[0]) && call[1].is("("))
+        || following(&words, "unix_timestamp ( )").is_some()
+}
 
 impl Plan {
     /// Lists the features that make a row's output depend on other rows. Replication cannot support them, because it
@@ -28,6 +42,9 @@ impl Plan {
             };
             if table_subset.filters.iter().any(has_subquery) {
                 refuse(format!("a filter of {} reads other rows", table_plan.table.name));
+            }
+            if table_subset.filters.iter().any(|sql| is_volatile(sql)) {
+                refuse(format!("a filter of {} depends on the time or on chance", table_plan.table.name));
             }
         }
         for edge in &subset.edges {

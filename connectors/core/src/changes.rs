@@ -27,10 +27,15 @@ pub trait ChangeLog: Send {
     /// returns that.
     async fn attach(&mut self, position: Option<&str>) -> Result<Option<String>>;
 
-    /// Makes the log cover exactly these tables. Returns true if a table was added for which an earlier snapshot must
-    /// not be used.
-    async fn set_tables(&mut self, _tables: &[&Table]) -> Result<bool> {
-        Ok(false)
+    /// Returns, for each table, whether the log has its changes.
+    async fn covers(&mut self, tables: &[&Table]) -> Result<Vec<bool>> {
+        Ok(vec![true; tables.len()])
+    }
+
+    /// Makes the log cover no other tables than these, and each of them that no transaction is writing to. A snapshot
+    /// from before the call must not be used for a table that it adds.
+    async fn set_tables(&mut self, _tables: &[&Table]) -> Result<()> {
+        Ok(())
     }
 
     /// Waits until there may be changes, or until `timeout` has passed.

@@ -81,6 +81,12 @@ pub trait Editor: Send {
     /// keys are disabled.
     async fn become_replica(&mut self) -> Result<bool>;
 
+    /// Moves the sequence that fills a column past `last`, or else past the column's values. Most systems do that by
+    /// themselves.
+    async fn advance_sequence(&mut self, _table: &Table, _column: &str, _last: Option<i64>) -> Result<()> {
+        Ok(())
+    }
+
     /// Returns the quoted name of one of a replica's control tables.
     fn control_table(&self, name: &str) -> String;
 

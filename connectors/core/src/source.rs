@@ -182,6 +182,8 @@ pub enum ChunkRange {
         start: usize,
         end: usize,
     },
+    /// The rows for which an SQL condition is true. Only a source with a change log gets such a chunk.
+    Matching(String),
     /// A range of small files, each read whole.
     Files {
         start: usize,

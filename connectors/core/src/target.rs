@@ -142,6 +142,8 @@ pub struct TargetCapabilities {
     pub is_database: bool,
     /// Whether a target that is no database stores views, functions and triggers, for a later copy into one.
     pub stores_definitions: bool,
+    /// Whether mode `replace` rebuilds a table whose definition has changed.
+    pub rebuilds_tables: bool,
     /// Whether the target enforces every unique key and foreign key that its catalog lists.
     pub enforces_keys: bool,
     /// The name of the default schema, which [`TableName::schema`] omits.
@@ -163,6 +165,7 @@ impl TargetCapabilities {
         writers: 1,
         is_database: false,
         stores_definitions: false,
+        rebuilds_tables: false,
         enforces_keys: false,
         default_schema: "public",
         max_name_bytes: usize::MAX,

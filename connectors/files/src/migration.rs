@@ -23,7 +23,7 @@ fn outline(table: &Table) -> Outline {
 }
 
 pub fn plan(work: &TargetWork, loads: &[Load], entries: &[Entry]) -> Migration {
-    if work.options.mode == Mode::Create || work.options.follow_schema == FollowSchema::Unmanaged {
+    if work.options.mode == Mode::Create || work.options.follow_schema == FollowSchema::Loaded {
         return Migration::none();
     }
     let wanted = loads.iter().map(|load| Outline { source_id: load.source_id.clone(), ..outline(&load.table) });

@@ -1,20 +1,60 @@
 //! Extracts the keys of changed rows, and the renames of tables and columns, from binlog events.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use mysql::binlog::events::{Event, EventData, RowsEventData};
 use mysql::binlog::row::BinlogRow;
 use mysql::binlog::value::BinlogValue;
-use mysql::{BinlogStream, Value};
+use mysql::prelude::Queryable;
+use mysql::{BinlogStream, Conn, Value};
 use veilflow_connectors::catalog::ReferentialAction;
 use veilflow_connectors::tokens::{MYSQL, Token, tokens};
-use veilflow_connectors::{Catalog, ChangeSet, Column, Rename, TableName, Type, WatchedTable};
+use veilflow_connectors::{Catalog, ChangeSet, Column, Rename, Result, TableName, Type, WatchedTable};
 
-use crate::binlog::BinlogPosition;
+use crate::binlog::{BinlogPosition, is_later};
+use crate::session::driver_error;
+
+/// What a reader must know of the source's database to pick its events.
+#[derive(Clone, Default)]
+pub struct Scope {
+    pub database: String,
+    /// Whether the server keeps the names of databases and tables in lower case.
+    lowers_names: bool,
+    /// The tables in other databases that foreign keys refer to.
+    foreign_parents: HashSet<TableName>,
+    /// The number of columns that the user sees, for each table that may have more.
+    visible_columns: HashMap<String, u64>,
+}
+
+impl Scope {
+    pub fn read(connection: &mut Conn) -> Result<Self> {
+        let row = connection.query_first("SELECT DATABASE(), @@lower_case_table_names = 1").map_err(driver_error)?;
+        let (database, lowers_names): (Option<String>, bool) = row.unwrap_or_default();
+        let scope = Self { lowers_names, ..Self::default() };
+        Ok(Self { database: scope.stored_name(database.unwrap_or_default()), ..scope })
+    }
+
+    pub fn update(&mut self, catalog: &Catalog) {
+        let parents = catalog.tables.iter().flat_map(|table| &table.foreign_keys).map(|key| &key.parent);
+        self.foreign_parents = parents.filter(|parent| parent.schema.is_some()).cloned().collect();
+        let partly_seen = catalog.tables.iter().filter(|table| table.hidden_columns_reason.is_some());
+        self.visible_columns = partly_seen.map(|table| (table.name.name.clone(), table.columns.len() as u64)).collect();
+    }
+
+    fn stored_name(&self, name: String) -> String {
+        if self.lowers_names { name.to_lowercase() } else { name }
+    }
+
+    /// A table of the source's database has no schema.
+    fn table_name(&self, database: String, name: String) -> TableName {
+        let schema = Some(self.stored_name(database)).filter(|database| *database != self.database);
+        TableName { schema, name: self.stored_name(name) }
+    }
+}
 
 #[derive(Default)]
 pub struct EventReader {
-    database: String,
+    scope: Scope,
     watched: Vec<WatchedTable>,
     /// The end of the last event that was read.
     pub position: BinlogPosition,
@@ -23,7 +63,7 @@ pub struct EventReader {
     touched: ChangeSet,
     /// The changes that may trigger a foreign key action: a table and the index of an updated column, or `None` for a
     /// delete or an unknown change.
-    parent_changes: HashSet<(String, Option<usize>)>,
+    parent_changes: HashSet<(TableName, Option<usize>)>,
     pub has_relevant_event: bool,
     /// Whether a statement that may change the schema was logged after `snapshot_position`.
     pub has_late_ddl: bool,
@@ -31,13 +71,13 @@ pub struct EventReader {
 
 impl EventReader {
     pub fn new(
-        database: &str,
+        scope: &Scope,
         watched: &[WatchedTable],
         snapshot_position: Option<BinlogPosition>,
         bytes_left: usize,
     ) -> Self {
         let touched = ChangeSet { bytes_left, ..ChangeSet::default() };
-        Self { database: database.into(), watched: watched.to_vec(), snapshot_position, touched, ..Self::default() }
+        Self { scope: scope.clone(), watched: watched.to_vec(), snapshot_position, touched, ..Self::default() }
     }
 
     pub fn handle_event(&mut self, event: &Event, stream: &BinlogStream) {
@@ -65,7 +105,7 @@ impl EventReader {
     fn touch_tables(&mut self, is_affected: impl Fn(&str) -> bool) {
         for table in self.watched.iter().filter(|table| is_affected(&table.name.name)) {
             self.touched.add(table.serial, None);
-            self.parent_changes.insert((table.name.name.clone(), None));
+            self.parent_changes.insert((table.name.clone(), None));
             self.touched.changes += 1;
             self.has_relevant_event = true;
         }
@@ -83,13 +123,16 @@ impl EventReader {
         let names: HashSet<String> = words.iter().map(|word| word.value().to_lowercase()).collect();
         let is_harmless =
             starts_with(&["BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT", "XA", "ANALYZE", "FLUSH", "GRANT", "REVOKE"]);
-        if is_harmless || database != self.database && !names.contains(&self.database.to_lowercase()) {
+        let Scope { database: source_database, .. } = &self.scope;
+        if is_harmless
+            || !database.eq_ignore_ascii_case(source_database) && !names.contains(&source_database.to_lowercase())
+        {
             return;
         }
         self.has_relevant_event = true;
-        self.has_late_ddl |= self.snapshot_position.as_ref().is_some_and(|snapshot| self.position > *snapshot);
+        self.has_late_ddl |= self.snapshot_position.as_ref().is_some_and(|snapshot| is_later(&self.position, snapshot));
         self.touch_tables(|name| names.contains(&name.to_lowercase()));
-        for rename in parse_renames(&words, database, &self.database) {
+        for rename in parse_renames(&words, database, &self.scope) {
             if let Rename::Table(from, to) = &rename {
                 self.watched.iter_mut().filter(|table| table.name == *from).for_each(|table| table.name = to.clone());
             }
@@ -98,21 +141,25 @@ impl EventReader {
     }
 
     fn handle_rows(&mut self, event: &RowsEventData, stream: &BinlogStream) {
-        let Some(map) = stream.get_tme(event.table_id()).filter(|map| map.database_name() == self.database) else {
+        let Some(map) = stream.get_tme(event.table_id()) else { return };
+        let name = self.scope.table_name(map.database_name().into(), map.table_name().into());
+        if name.schema.is_some() && !self.scope.foreign_parents.contains(&name) {
             return;
-        };
-        let name = map.table_name();
+        }
+        // The log gives the columns by position, which is of no use if the user does not see them all.
+        let is_readable = name.schema.is_none()
+            && self.scope.visible_columns.get(&name.name).is_none_or(|count| *count == map.columns_count());
         let mut text = String::new();
-        let table = self.watched.iter().find(|table| table.name.name == name);
+        let table = self.watched.iter().find(|table| table.name == name);
         self.has_relevant_event = true;
         if self.snapshot_position.is_none() {
             return;
         }
         for pair in event.rows(map) {
             self.touched.changes += u64::from(table.is_some());
-            let Ok((old, new)) = pair else {
+            let Some((old, new)) = pair.ok().filter(|_| is_readable) else {
                 table.iter().for_each(|table| self.touched.add(table.serial, None));
-                self.parent_changes.insert((name.into(), None));
+                self.parent_changes.insert((name, None));
                 return;
             };
             for (table, row) in table.iter().flat_map(|table| old.iter().chain(&new).map(move |row| (table, row))) {
@@ -120,10 +167,10 @@ impl EventReader {
                 self.touched.add(table.serial, text.strip_suffix('\0').filter(|_| has_key));
             }
             match (old, new) {
-                (Some(_), None) => _ = self.parent_changes.insert((name.to_string(), None)),
+                (Some(_), None) => _ = self.parent_changes.insert((name.clone(), None)),
                 (Some(old), Some(new)) => {
                     let changed = (0..old.len()).filter(|&column| old.as_ref(column) != new.as_ref(column));
-                    self.parent_changes.extend(changed.map(|column| (name.to_string(), Some(column))));
+                    self.parent_changes.extend(changed.map(|column| (name.clone(), Some(column))));
                 }
                 _ => {}
             }
@@ -140,7 +187,7 @@ impl EventReader {
                 catalog.tables.iter().flat_map(|table| table.foreign_keys.iter().map(move |key| (table, key)))
             {
                 let parent = catalog.tables.iter().find(|table| table.name == key.parent);
-                let has_changed = |column| self.parent_changes.contains(&(key.parent.name.clone(), column));
+                let has_changed = |column| self.parent_changes.contains(&(key.parent.clone(), column));
                 let has_new_key = key
                     .parent_columns
                     .iter()
@@ -148,7 +195,7 @@ impl EventReader {
                 if has_changed(None) && (changes_child(key.on_delete) || changes_child(key.on_update))
                     || has_new_key && changes_child(key.on_update)
                 {
-                    is_stable &= !self.parent_changes.insert((child.name.name.clone(), None));
+                    is_stable &= !self.parent_changes.insert((child.name.clone(), None));
                     self.watched
                         .iter()
                         .filter(|table| table.name == child.name)
@@ -173,7 +220,13 @@ fn write_key(table: &WatchedTable, row: &BinlogRow, text: &mut String) -> Option
 fn key_part_text(value: &Value, column: &Column) -> Option<String> {
     let native = column.native.as_ref()?;
     let is_unicode = native.collation.iter().any(|collation| collation.contains("utf8"));
-    if ["year", "bit", "timestamp", "mediumint", "set"].iter().any(|prefix| native.type_name.starts_with(prefix)) {
+    let is_wide = native
+        .collation
+        .iter()
+        .any(|collation| ["utf16", "utf32", "ucs2"].iter().any(|name| collation.starts_with(name)));
+    if is_wide
+        || ["year", "bit", "timestamp", "mediumint", "set"].iter().any(|prefix| native.type_name.starts_with(prefix))
+    {
         return None;
     }
     match (value, &column.ty) {
@@ -197,16 +250,17 @@ fn key_part_text(value: &Value, column: &Column) -> Option<String> {
 }
 
 /// Parses the renames in a `RENAME TABLE` or `ALTER TABLE` statement. An unqualified name belongs to
-/// `default_database`. Tables in `source_database` are returned without a schema.
-fn parse_renames(words: &[Token], default_database: &str, source_database: &str) -> Vec<Rename> {
+/// `default_database`.
+fn parse_renames(words: &[Token], default_database: &str, scope: &Scope) -> Vec<Rename> {
+    let written = |name: &Token| if name.text.starts_with(['`', '"']) { name.value() } else { name.text.into() };
     let take_table = |words: &mut &[Token]| {
         let (database, name, length) = match *words {
-            [database, dot, name, ..] if dot.is(".") => (database.value(), name.value(), 3),
-            [name, ..] => (default_database.into(), name.value(), 1),
+            [database, dot, name, ..] if dot.is(".") => (written(database), written(name), 3),
+            [name, ..] => (default_database.into(), written(name), 1),
             [] => return TableName::default(),
         };
         *words = &words[length..];
-        TableName { schema: (database != source_database).then_some(database), name }
+        scope.table_name(database, name)
     };
     let skip = |words: &mut &[Token], skipped: &[&str]| {
         *words = &words[words.iter().take_while(|word| skipped.iter().any(|keyword| word.is(keyword))).count()..];
@@ -235,9 +289,9 @@ fn parse_renames(words: &[Token], default_database: &str, source_database: &str)
         skip(&mut clause, &["COLUMN", "IF", "EXISTS", "TO", "AS"]);
         match clause {
             [from, to, name, ..] if is_column && first.is("RENAME") && to.is("TO") => {
-                columns.push((from.value(), name.value()))
+                columns.push((written(from), written(name)))
             }
-            [from, name, ..] if is_column => columns.push((from.value(), name.value())),
+            [from, name, ..] if is_column => columns.push((written(from), written(name))),
             [word, ..] if !word.is("INDEX") && !word.is("KEY") => {
                 tables.push(Rename::Table(altered.clone(), take_table(&mut clause)))
             }
@@ -258,10 +312,13 @@ mod tests {
     #[test]
     fn each_way_to_rename_is_followed() {
         let parsed = |sql: &str| {
-            let described = parse_renames(&tokens(&MYSQL, sql), "db", "db").into_iter().map(|rename| match rename {
-                Rename::Table(from, to) => format!("{from}>{to}"),
-                Rename::Column(table, from, to) => format!("{table}:{from}>{to}").replace('\0', "~"),
-            });
+            let described =
+                parse_renames(&tokens(&MYSQL, sql), "db", &Scope { database: "db".into(), ..Scope::default() })
+                    .into_iter()
+                    .map(|rename| match rename {
+                        Rename::Table(from, to) => format!("{from}>{to}"),
+                        Rename::Column(table, from, to) => format!("{table}:{from}>{to}").replace('\0', "~"),
+                    });
             described.collect::<Vec<_>>().join(" ")
         };
         assert_eq!(parsed("RENAME TABLE a TO `db`.b, other.c TO d"), "a>b other.c>d");
@@ -269,6 +326,7 @@ mod tests {
             parsed("alter table t change a b decimal(5,2), rename column `b` to a, rename index i to j, rename to u"),
             "t:a>~b t:b>~a t:~b>b t:~a>a t>u"
         );
+        assert_eq!(parsed("RENAME TABLE Staff TO Crew"), "Staff>Crew");
         assert_eq!(parsed("CREATE TABLE t (a int, `change` int)"), "");
     }
 }

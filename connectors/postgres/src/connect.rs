@@ -192,6 +192,7 @@ impl Server {
         config.tls = tls::for_replication(settings, self.ssl_mode);
         config.tls.sni_hostname = host.address.is_some().then(|| host.name.clone());
         config.options = Some("-c datestyle=ISO,YMD -c timezone=UTC -c extra_float_digits=3".into());
+        config.application_name = Some(name.into());
         config.status_interval = Duration::from_secs(1);
         config
     }

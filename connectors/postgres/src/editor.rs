@@ -147,6 +147,10 @@ impl Editor for PostgresEditor {
         Ok(self.execute("SET session_replication_role = replica").await.is_ok())
     }
 
+    async fn advance_sequence(&mut self, table: &Table, column: &str, last: Option<i64>) -> Result<()> {
+        self.execute(&crate::sequences::advance_statement(&crate::qualified(&table.name), column, last)).await
+    }
+
     fn control_table(&self, name: &str) -> String {
         format!("_veilflow.cdc_{name}")
     }

@@ -7,8 +7,7 @@ use serde::Deserialize;
 use veilflow_connectors::schema::{Migration, Part};
 use veilflow_connectors::sql::{Joined, literal, quote};
 use veilflow_connectors::{
-    Definition, DefinitionKind, Definitions, Diagnostic, FollowSchema, Result, TargetCheck, TargetWork,
-    left_out_warnings,
+    Definition, DefinitionKind, Definitions, Diagnostic, Result, TargetCheck, TargetWork, left_out_warnings,
 };
 
 use crate::connect::Session;
@@ -164,9 +163,6 @@ impl<'a> ExistingObjects<'a> {
         gaps: &TargetGaps,
     ) -> Result<(Migration, Rebuild)> {
         let work = self.work;
-        if work.options.follow_schema == FollowSchema::Unmanaged {
-            return Ok((Migration::none(), Rebuild::default()));
-        }
         let loads = self.loads.iter().map(|(id, &load)| (id.as_str(), &work.loads[load])).collect();
         let translation =
             Translation { names: &self.published, keys: &self.keys, loads, gaps, existing_types: &self.by_id };

@@ -6,9 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
 use veilflow_connectors::sql::{literal, quote};
-use veilflow_connectors::{ChangeLog, ChangeSet, Diagnostic, Error, Result, Source, Table, WatchedTable};
+use veilflow_connectors::{ChangeLog, ChangeSet, Diagnostic, Error, Outage, Result, Source, Table, WatchedTable};
 
 use crate::connect::Session;
+use crate::locks::SET_SHORT_LOCK_TIMEOUT;
 use crate::pgoutput::RelationCache;
 use crate::{EPOCH_MICROSECONDS, number_array, qualified};
 
@@ -111,19 +112,48 @@ impl ReplicationSlot {
         self.client.as_mut().ok_or_else(ended)?.recv().await.map_err(describe_stream_error)?.ok_or_else(ended)
     }
 
-    /// Waits for the running transactions, which may have changed a table before it was added to the publication.
-    async fn wait_for_transactions(&self) -> Result<()> {
-        let running: Vec<String> = self.session.json("SELECT to_json(array(SELECT backend_xid::text FROM pg_stat_activity
-            WHERE datname = current_database() AND backend_xid IS NOT NULL UNION SELECT transaction::text FROM pg_prepared_xacts
-            WHERE database = current_database()))").await?;
-        let ids = number_array(running);
-        let is_running = format!(
-            "SELECT to_json(EXISTS (SELECT FROM pg_locks WHERE transactionid::text = ANY ({ids}) AND granted))"
+    fn published_tables(&self) -> String {
+        let name = literal(&self.config.slot);
+        format!("SELECT prrelid FROM pg_publication_rel, pg_publication p WHERE prpubid = p.oid AND pubname = {name}")
+    }
+
+    /// Adds a table to the publication, unless a transaction keeps writing to it. The log would not have the changes
+    /// that such a transaction has made so far.
+    async fn publish(&self, table: &Table) -> Result<()> {
+        let (oid, name) = (table.id.unwrap_or(0), qualified(&table.name));
+        // Asking for a lock holds up other writers, so it is not tried behind a long transaction.
+        let is_held = format!(
+            "SELECT to_json(EXISTS (SELECT FROM pg_locks LEFT JOIN pg_stat_activity USING (pid)
+             WHERE relation = ANY ({oid}::oid || array(SELECT relid::oid FROM pg_partition_tree({oid}::oid)))
+               AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+               AND mode = 'RowExclusiveLock' AND (pid IS NULL OR xact_start < now() - interval '1 s')))"
         );
-        while self.session.json(&is_running).await? {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+        if self.session.json(&is_held).await? {
+            return Ok(());
         }
-        Ok(())
+        // The first wait is long enough for the server to cancel an autovacuum.
+        let add = format!(
+            "SET LOCAL lock_timeout = '3s'; ALTER PUBLICATION {} ADD TABLE ONLY {name}; {SET_SHORT_LOCK_TIMEOUT}; LOCK {}{name} IN SHARE MODE",
+            quote(&self.config.slot),
+            if table.partitions.is_empty() { "ONLY " } else { "" }
+        );
+        match self.session.run(&add).await {
+            Err(error) if error.outage == Some(Outage::Locked) => Ok(()),
+            // The table may have been renamed or dropped since it was looked up.
+            outcome => outcome.map_err(Error::transient),
+        }
+    }
+
+    /// A synchronous standby holds up each commit until it has the change, and the replicator waits for the commit.
+    async fn check_not_synchronous(&self) -> Result<()> {
+        let names: String = self.session.json("SELECT to_json(current_setting('synchronous_standby_names'))").await?;
+        if !names.contains('*') && !names.to_lowercase().contains(&self.config.slot) {
+            return Ok(());
+        }
+        Err(Error::new(
+            "the source's `synchronous_standby_names` would make the replicator a synchronous standby, and all commits would hang",
+            "list the real standbys there by their names, without `*`",
+        ))
     }
 }
 
@@ -152,7 +182,8 @@ impl ChangeLog for ReplicationSlot {
             ("the source has no replication slot to spare", "drop one, or raise `max_replication_slots`"),
         ];
         let failed = checks.into_iter().zip(problems).filter(|(passed, _)| !passed);
-        Ok(failed.map(|(_, (message, help))| Diagnostic::error(message, help)).collect())
+        let synchronous = self.check_not_synchronous().await.err().map(Diagnostic::from);
+        Ok(failed.map(|(_, (message, help))| Diagnostic::error(message, help)).chain(synchronous).collect())
     }
 
     async fn check_followable(&mut self, tables: &[&Table]) -> Result<Vec<Option<Diagnostic>>> {
@@ -160,20 +191,25 @@ impl ChangeLog for ReplicationSlot {
             "SELECT to_json(array(SELECT json_build_array(
                 bool_and(c.relkind IN ('r', 'p') AND c.relpersistence = 'p'), bool_and(pg_has_role(c.relowner, 'USAGE')),
                 bool_and(c.relkind = 'p' OR c.relreplident = 'f' OR EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate
-                    AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)))
+                    AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)),
+                bool_and(c.relreplident <> 'f' OR NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 'v' AND NOT attisdropped)))
              FROM unnest({}) WITH ORDINALITY t (id, place)
              LEFT JOIN pg_class c ON c.oid = ANY (t.id || array(SELECT relid::oid FROM pg_partition_tree(t.id))) GROUP BY place ORDER BY place))",
             oids(tables)
         );
-        let checks: Vec<[Option<bool>; 3]> = self.session.json(&query).await?;
-        let obstacle = |(table, checks): (&&Table, [Option<bool>; 3])| {
+        let checks: Vec<[Option<bool>; 4]> = self.session.json(&query).await?;
+        let obstacle = |(table, checks): (&&Table, [Option<bool>; 4])| {
             let (problem, help) = match checks {
                 [Some(false), ..] => ("is a view or is unlogged, and so has no changes in the log", "skip it".into()),
-                [_, Some(false), _] => {
+                [_, Some(false), ..] => {
                     ("belongs to another role, and so cannot be published", "replicate as its owner".into())
                 }
                 // UPDATE and DELETE on such a table would fail once it was published.
                 [.., Some(false)] => (
+                    "has a virtual column and REPLICA IDENTITY FULL, which cannot be published",
+                    "give it a primary key and the default identity".into(),
+                ),
+                [.., Some(false), _] => (
                     "has no replica identity",
                     format!(
                         "give it a primary key, or run ALTER TABLE {} REPLICA IDENTITY FULL, on its partitions too",
@@ -204,6 +240,11 @@ impl ChangeLog for ReplicationSlot {
             let create = format!("SELECT to_json(lsn) FROM pg_create_logical_replication_slot({name}, 'pgoutput')");
             new_position = Some(self.session.json::<String>(&create).await?);
         }
+        // From version 18, UPDATE fails on a table whose identity has a generated column that is not published.
+        if self.session.info.version >= 18 {
+            let slot = quote(&self.config.slot);
+            self.session.run(&format!("ALTER PUBLICATION {slot} SET (publish_generated_columns = stored)")).await?;
+        }
         self.end = new_position.as_deref().or(position).unwrap_or_default().parse().map_err(Error::internal)?;
         self.config.start_lsn = self.end;
         let mut client = ReplicationClient::connect(self.config.clone()).await.map_err(describe_stream_error)?;
@@ -212,30 +253,31 @@ impl ChangeLog for ReplicationSlot {
         Ok(new_position)
     }
 
-    async fn set_tables(&mut self, tables: &[&Table]) -> Result<bool> {
-        let name = &self.config.slot;
-        let wanted = oids(tables);
-        let published = format!(
-            "SELECT prrelid FROM pg_publication_rel, pg_publication p WHERE prpubid = p.oid AND pubname = {}",
-            literal(name)
+    async fn covers(&mut self, tables: &[&Table]) -> Result<Vec<bool>> {
+        let query = format!("SELECT to_json(array(SELECT prrelid::int8 FROM ({}) published))", self.published_tables());
+        let published: HashSet<u32> = self.session.json(&query).await?;
+        Ok(tables.iter().map(|table| table.id.is_some_and(|oid| published.contains(&oid))).collect())
+    }
+
+    async fn set_tables(&mut self, tables: &[&Table]) -> Result<()> {
+        let old = format!(
+            "SELECT json_build_array(string_agg('ONLY ' || oid::regclass, ', ')) FROM pg_class
+             WHERE oid IN ({} EXCEPT SELECT unnest({}))",
+            self.published_tables(),
+            oids(tables)
         );
-        let names = |set: String| {
-            format!("(SELECT string_agg('ONLY ' || oid::regclass, ', ') FROM pg_class WHERE oid IN ({set}))")
-        };
-        let new = names(format!("SELECT unnest({wanted}) EXCEPT {published}"));
-        let old = names(format!("{published} EXCEPT SELECT unnest({wanted})"));
-        let (new, old): (Option<String>, Option<String>) =
-            self.session.json(&format!("SELECT json_build_array({new}, {old})")).await?;
-        for (action, list) in [("DROP", &old), ("ADD", &new)] {
-            let Some(list) = list else { continue };
-            // A table may have been renamed or dropped since it was looked up.
-            let alter = format!("ALTER PUBLICATION {} {action} TABLE {list}", quote(name));
-            self.session.run(&alter).await.map_err(Error::transient)?;
+        if let [Some(old)] = self.session.json::<[Option<String>; 1]>(&old).await? {
+            let drop = format!("ALTER PUBLICATION {} DROP TABLE {old}", quote(&self.config.slot));
+            self.session.run(&drop).await.map_err(Error::transient)?;
         }
-        if new.is_some() {
-            self.wait_for_transactions().await?;
+        for (table, _) in tables.iter().zip(self.covers(tables).await?).filter(|(_, is_covered)| !is_covered) {
+            self.publish(table).await?;
         }
-        Ok(new.is_some())
+        Ok(())
+    }
+
+    async fn prepare(&mut self) -> Result<()> {
+        self.check_not_synchronous().await
     }
 
     async fn wait(&mut self, watched: &[WatchedTable], max_wait: Duration) -> Result<()> {

@@ -154,3 +154,19 @@ pub async fn advance(session: &Session, load_plan: &PostgresLoadPlan, is_resumed
     }
     session.run_all(steps).await.map(|()| warnings)
 }
+
+/// The statement that moves the ascending sequence of a column past `last`, or else past the column's values.
+pub fn advance_statement(table: &str, column: &str, last: Option<i64>) -> String {
+    let last = last.map_or(format!("(SELECT max({}) FROM {table})", quote(column)), |last| last.to_string());
+    format!(
+        "SELECT setval(seqrelid::regclass, least(seqmax, last)::int8) FROM pg_attribute, pg_sequence, (SELECT {last}) used(last)
+         WHERE attrelid = {}::regclass AND attname = {} AND seqincrement > 0 AND seqrelid IN (
+             SELECT objid FROM pg_depend WHERE refobjid = attrelid AND refobjsubid = attnum AND deptype = 'i'
+             UNION SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+                   WHERE adrelid = attrelid AND adnum = attnum)
+           AND CASE WHEN has_sequence_privilege(seqrelid, 'UPDATE') AND has_sequence_privilege(seqrelid, 'SELECT')
+                    THEN coalesce(last > pg_sequence_last_value(seqrelid), last >= seqstart) END",
+        literal(table),
+        literal(column)
+    )
+}

@@ -184,6 +184,7 @@ fn pages(part: &ChunkRange) -> String {
     match part {
         ChunkRange::Pages { start, end: Some(end) } => format!("ctid >= '({start},0)' AND ctid < '({end},0)'"),
         ChunkRange::Pages { start, end: None } => format!("ctid >= '({start},0)'"),
+        ChunkRange::Matching(condition) => condition.clone(),
         _ => "true".into(),
     }
 }

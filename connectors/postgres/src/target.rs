@@ -19,6 +19,7 @@ use crate::{DEFAULT_SCHEMA, SYSTEM, bookkeeping, schema_of};
 pub const CAPABILITIES: TargetCapabilities = TargetCapabilities {
     system: SYSTEM,
     is_database: true,
+    rebuilds_tables: true,
     enforces_keys: true,
     default_schema: DEFAULT_SCHEMA,
     max_name_bytes: 63,

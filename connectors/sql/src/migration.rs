@@ -8,8 +8,8 @@ use veilflow_connectors::schema::flat::{
 use veilflow_connectors::schema::{Migration, Outline, Part, RECORD_TABLE, Record};
 use veilflow_connectors::tokens::{BACKTICKED, tokens};
 use veilflow_connectors::{
-    Catalog, Column, Definition, DefinitionKind, Definitions, Diagnostic, FollowSchema, ForeignKey, Load, Result,
-    Table, TableName, TargetWork,
+    Catalog, Column, Definition, DefinitionKind, Definitions, Diagnostic, ForeignKey, Load, Result, Table, TableName,
+    TargetWork,
 };
 
 use crate::ddl::{as_created, bare_column};
@@ -87,7 +87,7 @@ pub fn plan(
     metadata: &DatabaseMetadata,
 ) -> Result<(Migration, Retirement)> {
     let dialect = session.dialect();
-    if work.options.follow_schema == FollowSchema::Unmanaged || session.schema_editor().is_none() {
+    if session.schema_editor().is_none() {
         return Ok((Migration::none(), Retirement::default()));
     }
     let name_of = |table: &TableName| target_table_name(dialect, current_database, table).name;

@@ -348,6 +348,7 @@ impl Source for DatabaseSource {
         let mut bounds = Vec::new();
         match (&chunk.part, Self::range_key(&scan.table).map(|column| quote(&column.name))) {
             (ChunkRange::Sample, _) => return self.sample(scan, &values.join(", ")).await,
+            (ChunkRange::Matching(condition), _) => bounds.push(condition.clone()),
             (&ChunkRange::Keys { first, last }, Some(key)) => {
                 bounds.extend((first > i64::MIN).then(|| format!("{key} >= {first}")));
                 bounds.extend((last < i64::MAX).then(|| format!("{key} <= {last}")));

@@ -44,6 +44,7 @@ impl Target for DatabaseTarget {
             system: self.dialect.system,
             writers: self.budget.workers(),
             is_database: true,
+            rebuilds_tables: self.dialect.system == "mysql",
             enforces_keys: self.dialect.enforces_keys(),
             max_name_bytes: self.dialect.max_name_bytes,
             names_ignore_case: self.dialect.names_ignore_case,

@@ -4,7 +4,7 @@ use rusqlite::Connection;
 use veilflow_connectors::schema::flat::{outlines_of_target, outlines_of_work, relation_key};
 use veilflow_connectors::schema::{Migration, Outline, Part, RECORD_TABLE, Record};
 use veilflow_connectors::sql::{literal, quote};
-use veilflow_connectors::{Catalog, Column, DefinitionKind, FollowSchema, Result, TableName, TargetWork};
+use veilflow_connectors::{Catalog, Column, DefinitionKind, Result, TableName, TargetWork};
 
 use crate::ddl::column_clause;
 use crate::{SYSTEM, catalog, definitions, driver_error, query_rows};
@@ -23,9 +23,6 @@ fn has_name_in_schema(part: &Part) -> bool {
 }
 
 pub fn plan(connection: &Connection, catalog: &Catalog, work: &TargetWork) -> Result<Migration> {
-    if work.options.follow_schema == FollowSchema::Unmanaged {
-        return Ok(Migration::none());
-    }
     let mut wanted = outlines_of_work(SYSTEM, work, &TableName::flat);
     for table in work.loads.iter().map(|load| &load.table) {
         let name = table.name.flat();

@@ -25,6 +25,7 @@ use crate::{SYSTEM, catalog, driver_error, migration, open, query_rows, types};
 pub const CAPABILITIES: TargetCapabilities = TargetCapabilities {
     system: SYSTEM,
     is_database: true,
+    rebuilds_tables: true,
     enforces_keys: true,
     default_schema: "main",
     names_ignore_case: true,

@@ -10,6 +10,7 @@ mod control;
 mod fault;
 mod round;
 mod rows;
+mod shadows;
 mod sink;
 mod state;
 
@@ -80,6 +81,10 @@ struct Replicator<'a> {
     cancel: &'a CancellationToken,
     status: &'a mut Status,
     loaded_rows: u64,
+    /// The tables that the log does not cover yet.
+    waiting: Vec<TableName>,
+    /// The tables that the last round left out without suspending them, each with the reason.
+    held_back: Vec<(String, String)>,
     /// How many rounds have failed since the last commit.
     failed_rounds: u32,
     /// The statistics for the next entry in the history.
@@ -219,6 +224,10 @@ impl<'a> Replicator<'a> {
         }
         drop(source);
         state.schema.key_fingerprint = key_fingerprint;
+        // The server's settings may have changed since the replica began.
+        let mut findings = veilflow_planner::Findings::default();
+        findings.add_all(None, log.check().await?);
+        findings.into_result()?;
         let new_position = log.attach(Some(&*state.position).filter(|position| !position.is_empty())).await?;
         status.task.clone_from(&sink.control.task);
         let mut replicator = Self {
@@ -233,6 +242,8 @@ impl<'a> Replicator<'a> {
             cancel,
             status,
             loaded_rows: 0,
+            waiting: Vec::new(),
+            held_back: Vec::new(),
             failed_rounds: 0,
             period: HistoryPeriod::start(),
         };
@@ -275,13 +286,14 @@ impl<'a> Replicator<'a> {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
             resumed.clear();
-            if until_caught_up {
+            if until_caught_up && self.waiting.is_empty() {
                 self.close_period();
                 self.save("stopped").await?;
                 return Ok(self.sink.close_editor().await?);
             }
             tokio::time::sleep_until(next).await;
-            self.log.wait(&self.state.schema.watched(), IDLE_POLL_INTERVAL).await?;
+            let timeout = if self.waiting.is_empty() { IDLE_POLL_INTERVAL } else { IDLE_POLL_INTERVAL / 6 };
+            self.log.wait(&self.state.schema.watched(), timeout).await?;
         }
     }
 
@@ -341,6 +353,7 @@ impl<'a> Replicator<'a> {
         let tables = self.state.schema.tables.iter();
         status.suspended =
             tables.filter_map(|table| Some((table.watched.name.to_string(), table.suspended.clone()?))).collect();
+        status.suspended.extend(self.held_back.iter().cloned());
         status.position = self.state.position.clone();
         status.lag_ms = lag_ms;
         status.changes += changes;

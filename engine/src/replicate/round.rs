@@ -2,18 +2,36 @@
 
 use std::collections::{HashMap, HashSet};
 
+use veilflow_connectors::schema::flat::without_counter;
 use veilflow_connectors::sql::Joined;
-use veilflow_connectors::{Catalog, Column, Error, Table, TableName, WatchedTable};
+use veilflow_connectors::{Catalog, Column, DefinitionKind, Definitions, Error, Table, TableName, WatchedTable};
 use veilflow_planner::{Findings, Goal, OnSchemaChange, Plan, Purpose, Replica, Treatment, TypeCheckDepth};
 
 use super::control::EventKind;
 use super::fault::into_error;
 use super::state::{SchemaState, TrackedTable};
-use super::{Replicator, no_changes, rows};
+use super::{Replicator, no_changes, rows, shadows};
 use crate::{Job, RunError, plans};
 
 fn short_hash(value: serde_json::Value) -> String {
     blake3::hash(value.to_string().as_bytes()).to_hex()[..16].into()
+}
+
+/// A hash of what decides, beside a table's columns and keys, which rows it accepts: its checks, its partitions and
+/// the types of its columns.
+fn constraining_definitions(all: &Definitions, table: &Table) -> String {
+    let id = table.definition.as_deref().unwrap_or_default();
+    let mut is_needed = vec![false; all.iter().count()];
+    all.index_of(id).into_iter().for_each(|index| is_needed[index] = true);
+    all.mark_dependencies_and_parts(&mut is_needed, |index| {
+        use DefinitionKind::*;
+        matches!(all[index].kind, Check | Partition | Type | Domain)
+    });
+    let needed = all.iter().zip(is_needed).filter(|(_, is_needed)| *is_needed);
+    let texts = needed.map(|(definition, _)| {
+        (&definition.statements, definition.shape.as_ref().map(|shape| without_counter(&shape.tail)))
+    });
+    short_hash(serde_json::json!(texts.collect::<Vec<_>>()))
 }
 
 /// A table in the plan that is replicated to the target.
@@ -64,22 +82,49 @@ impl Replicator<'_> {
         let mut obstacles = Findings::default();
         obstacles.add_all(None, plan.obstacles_to_replication());
         obstacles.into_result()?;
-        let replicated = self.review_tables(&plan, &mut schema, &lost_hidden_column).await?;
-        let tables: Vec<&Table> = replicated.iter().map(|table| &*plan.tables[table.index].table).collect();
+        self.held_back.clear();
+        let mut replicated = self.review_tables(&plan, &mut schema, &lost_hidden_column).await?;
         // The log was read with the previous tables and keys, so the round must be repeated if those have changed.
         let as_json =
             |all: &[WatchedTable]| all.iter().map(|table| serde_json::json!(table).to_string()).collect::<HashSet<_>>();
-        let is_stale = self.log.set_tables(&tables).await? | !as_json(&schema.watched()).is_subset(&as_json(&watched));
+        let is_stale = !as_json(&schema.watched()).is_subset(&as_json(&watched));
         schema.flow_hash.clone_from(&self.flow.hash);
         // A dropped table stays in the state until it has been dropped in the target too.
         let is_dropped =
             |table: &TrackedTable| table.made.is_some() && self.policy.on_schema_change == OnSchemaChange::Apply;
         schema.tables.extend(dropped_tables.into_iter().filter(is_dropped));
         self.state.schema = schema;
-        if is_stale || !self.load_due_tables(&plan, &replicated, source.catalog().tables.len()).await? {
+        let has_published = self.publish_tables(&plan, &mut replicated).await?;
+        if is_stale || has_published || !self.load_due_tables(&plan, &replicated, source.catalog().tables.len()).await?
+        {
             return Ok(false);
         }
         self.apply(&plan, &replicated, position).await
+    }
+
+    /// Makes the log cover the tables, and returns whether it has gained one. Those that must wait are taken out.
+    async fn publish_tables(&mut self, plan: &Plan, replicated: &mut Vec<ReplicatedTable>) -> Result<bool, RunError> {
+        let tables: Vec<&Table> = replicated.iter().map(|table| &*plan.tables[table.index].table).collect();
+        let was_covered = self.log.covers(&tables).await?;
+        // A table that has left the log has missed changes. That is stored before the log hides it again.
+        let mut has_gap = false;
+        for (table, _) in replicated.iter().zip(&was_covered).filter(|(_, is_covered)| !**is_covered) {
+            has_gap |= std::mem::take(&mut self.state.schema.tables[table.state_index].is_loaded);
+        }
+        if has_gap {
+            self.save("loading").await?;
+        }
+        self.log.set_tables(&tables).await?;
+        let is_covered =
+            if was_covered.contains(&false) { self.log.covers(&tables).await? } else { was_covered.clone() };
+        let waiting = tables.iter().zip(&is_covered).filter(|(_, is_covered)| !**is_covered);
+        let waiting: Vec<TableName> = waiting.map(|(table, _)| table.name.clone()).collect();
+        for name in waiting.iter().filter(|name| !self.waiting.contains(name)).cloned().collect::<Vec<_>>() {
+            self.record_event(EventKind::Exception, &name, "waits for a transaction that writes to it to end".into());
+        }
+        replicated.retain(|table| !waiting.contains(&plan.tables[table.index].table.name));
+        self.waiting = waiting;
+        Ok(is_covered != was_covered)
     }
 
     fn replica(&self, schema: &SchemaState, mut catalog: Catalog, is_new_flow: bool) -> Replica {
@@ -91,7 +136,8 @@ impl Replicator<'_> {
             ignored.extend(table.is_ignored.then_some((index, None)));
             let columns = (0..table.columns.len()).filter(|&column| table.columns[column].is_ignored);
             ignored.extend(columns.map(|column| (index, Some(column))));
-            if table.is_checked || table.suspended.is_some() {
+            let has_first_rows = table.was_empty && self.touched.tables.contains_key(&table.watched.serial);
+            if table.is_checked && !has_first_rows || table.suspended.is_some() {
                 checked_tables.insert(table.watched.name.clone());
             }
         }
@@ -117,6 +163,8 @@ impl Replicator<'_> {
         let tables: Vec<&Table> = routed.iter().map(|&index| &*plan.tables[index].table).collect();
         let obstacles = self.log.check_followable(&tables).await?;
         let mut replicated = Vec::new();
+        let rebuilds_tables = target.target.capabilities().rebuilds_tables;
+        let has_begun = schema.tables.iter().any(|table| table.made.is_some());
         for (index, obstacle) in routed.into_iter().zip(obstacles) {
             let table_plan = &plan.tables[index];
             let (Some(route), Some(load)) = (&target.routes[index], target.load(index)) else {
@@ -125,6 +173,19 @@ impl Replicator<'_> {
             let state_index = state_indexes[&table_plan.table.name];
             let name = &table_plan.table.name;
             let tracked = &mut schema.tables[state_index];
+            if has_begun
+                && tracked.made.is_none()
+                && let Some(original) = shadows::original_of(plan, index)
+            {
+                let reason = format!(
+                    "it looks like a working copy of {original}, and lacks that table's rules; skip it, or give it rules of its own"
+                );
+                if !std::mem::replace(&mut tracked.is_shadow, true) {
+                    self.record_event(EventKind::Exception, name, format!("left out: {reason}"));
+                }
+                self.held_back.push((name.to_string(), reason));
+                continue;
+            }
             let is_hidden = |column: usize| {
                 table_plan.treatments[column].is_left_out() || table_plan.treatments[column].is_masked()
             };
@@ -198,7 +259,10 @@ impl Replicator<'_> {
             for (column, tracked_column) in tracked.columns.iter_mut().enumerate() {
                 tracked_column.was_hidden = Some(is_hidden(column));
             }
-            tracked.is_loaded &= !is_changed;
+            let had_definitions = !tracked.definitions.is_empty();
+            let definitions = constraining_definitions(&target.work.definitions, &load.table);
+            let is_redefined = std::mem::replace(&mut tracked.definitions, definitions) != tracked.definitions;
+            tracked.is_loaded &= !(is_changed || is_redefined && had_definitions && rebuilds_tables);
             tracked.is_checked = true;
             tracked.contents = contents;
             tracked.watched.key = key;
@@ -231,10 +295,12 @@ impl Replicator<'_> {
         }
         due.iter().for_each(|table| tables[table.state_index].is_loaded = false);
         self.save("loading").await?;
-        let recreated = due
-            .iter()
-            .filter(|table| self.state.schema.tables[table.state_index].made.as_ref() != Some(&table.made))
-            .map(|table| table.state_index);
+        let rebuilds_tables = plan.targets[0].target.capabilities().rebuilds_tables;
+        let must_drop = |table: &&&ReplicatedTable| {
+            let made = self.state.schema.tables[table.state_index].made.as_ref();
+            made.is_some_and(|(name, hash)| *name != table.made.0 || *hash != table.made.1 && !rebuilds_tables)
+        };
+        let recreated = due.iter().filter(must_drop).map(|table| table.state_index);
         for state_index in recreated.chain(first_dropped..self.state.schema.tables.len()).collect::<Vec<_>>() {
             let Some((name, _)) = self.state.schema.tables[state_index].made.clone() else { continue };
             match self.sink.drop_table(&name).await {
@@ -286,7 +352,9 @@ impl Replicator<'_> {
             }
             tracked.is_loaded = true;
             self.touched.tables.remove(&tracked.watched.serial);
-            self.loaded_rows += report.tables[table.index].rows.unwrap_or(0);
+            let rows = report.tables[table.index].rows.unwrap_or(0);
+            tracked.was_empty = rows == 0 && self.flow.masks();
+            self.loaded_rows += rows;
         }
         Ok(())
     }
@@ -311,7 +379,10 @@ impl Replicator<'_> {
         let mut state = self.state.clone();
         state.position = position;
         state.round += 1;
-        state.schema.tables.iter_mut().for_each(|table| table.is_behind = false);
+        for table in &mut state.schema.tables {
+            table.is_behind = false;
+            table.was_empty &= !self.touched.tables.contains_key(&table.watched.serial);
+        }
         if outcome.is_ok() {
             outcome = self.sink.commit(std::mem::take(&mut changes), Some(&state), "running", lag_ms).await;
         }

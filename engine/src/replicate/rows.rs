@@ -6,7 +6,8 @@ use arrow::array::{ArrayRef, RecordBatch};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use veilflow_connectors::{
-    Batches, ChangedKeys, Column, Error, Load, Result, Table, Type, UniqueKey, WatchedTable, in_parallel,
+    Batches, ChangedKeys, Chunk, ChunkRange, Column, Error, Load, Result, Table, Type, UniqueKey, WatchedTable,
+    in_parallel,
 };
 use veilflow_planner::{ColumnAction, Plan, RuleStep, SubsetRows, TablePlan};
 
@@ -98,8 +99,21 @@ async fn masked_rows(
     projection: Vec<usize>,
 ) -> Result<Batches> {
     let mut table = plan.tables[index].clone();
-    let ids = filtered_rows(plan, index, keys.as_deref().map(|keys| (watched, keys))).await?;
-    table.bind(SubsetRows { ids, ..SubsetRows::default() }, &plan.context().key).await?;
+    let table_subset = &plan.subset.tables[index];
+    match keys {
+        Some(keys) if table_subset.filters.is_empty() && !table_subset.is_emptied => {
+            let chunk = |keys: &[&str]| Chunk {
+                part: ChunkRange::Matching(watched.condition(keys)),
+                estimated_rows: keys.len() as u64,
+            };
+            let chunks = keys.chunks(watched.max_keys_per_query()).map(chunk).collect();
+            table.bind_with_chunks(chunks, SubsetRows::default(), &plan.context().key).await?;
+        }
+        keys => {
+            let ids = filtered_rows(plan, index, keys.as_deref().map(|keys| (watched, keys))).await?;
+            table.bind(SubsetRows { ids, ..SubsetRows::default() }, &plan.context().key).await?;
+        }
+    }
     let physical_plan = PhysicalPlan::new(table.masked_rows()).await?;
     let rows = in_parallel(physical_plan.chunks().collect(), plan.context().budget.workers());
     Ok(rows.map(move |batch| batch?.project(&projection).map_err(Error::internal)).boxed())

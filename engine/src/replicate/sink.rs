@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use veilflow_connectors::{
-    Editor, Endpoint, Error, ErrorKind, Load, ReplicaFolder, Result, Table, TableName, Target, TargetWork,
+    Column, Editor, Endpoint, Error, ErrorKind, Load, ReplicaFolder, Result, Table, TableName, Target, TargetWork,
     TransactionStep, Type, match_table_names, quote,
 };
 
@@ -151,7 +151,17 @@ impl ReplicaSink {
             editor.transact(TransactionStep::Begin).await.map_err(|error| (None, error))?;
             for ((table, stages), change) in prepared {
                 let index = Some(change.index);
+                let counters: Vec<Column> = change
+                    .load
+                    .carried()
+                    .filter(|column| column.counts_up && column.ty.is_exact_number())
+                    .cloned()
+                    .collect();
                 apply(editor, &table, &stages, change).await.map_err(|error| (index, error))?;
+                for column in counters {
+                    let last = column.last_sequence_value.filter(|_| !column.is_masked);
+                    editor.advance_sequence(&table, &column.name, last).await.map_err(|error| (index, error))?;
+                }
             }
             let finish = async {
                 control.write_tables(editor, state, status, lag_ms).await?;

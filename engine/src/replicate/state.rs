@@ -47,6 +47,15 @@ pub struct TrackedTable {
     /// Whether the table was created while schema changes were ignored.
     pub is_ignored: bool,
     pub suspended: Option<String>,
+    /// A hash of the table's checks, partitions and types. Empty if it is not known yet.
+    #[serde(default)]
+    pub definitions: String,
+    /// Whether the table had no rows when discovery sampled it.
+    #[serde(default)]
+    pub was_empty: bool,
+    /// Whether the table has been reported as a working copy of another.
+    #[serde(default)]
+    pub is_shadow: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -81,7 +90,7 @@ impl SchemaState {
     pub fn rename(&mut self, rename: &Rename) {
         for table in &mut self.tables {
             match rename {
-                Rename::Table(from, to) if table.watched.name == *from => table.watched.name = to.clone(),
+                Rename::Table(from, to) if table.watched.name == *from => table.rename(to),
                 Rename::Column(name, from, to) if table.watched.name == *name => {
                     for column in table.columns.iter_mut().filter(|column| column.name.eq_ignore_ascii_case(from)) {
                         column.name.clone_from(to);
@@ -141,10 +150,18 @@ impl SchemaState {
 }
 
 impl TrackedTable {
+    /// A table that has never been copied gets another chance under a new name, for which the flow may have rules.
+    fn rename(&mut self, name: &TableName) {
+        if self.watched.name != *name && self.made.is_none() {
+            self.resume();
+        }
+        self.watched.name = name.clone();
+    }
+
     fn sync_with(&mut self, table: &Table, ignores_new: bool) -> bool {
         let mut old = std::mem::take(&mut self.columns);
         let is_ignored = ignores_new && self.made.is_some();
-        self.watched.name = table.name.clone();
+        self.rename(&table.name);
         for column in &table.columns {
             let position = old.iter().position(|tracked| {
                 if tracked.id.is_some() { tracked.id == column.id } else { tracked.name == column.name }

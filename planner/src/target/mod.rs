@@ -144,7 +144,7 @@ impl TargetPlanner<'_> {
         }
         let mut options = options(spec, capabilities, findings);
         if self.replica.is_some() {
-            options.follow_schema = FollowSchema::Unmanaged;
+            options.follow_schema = FollowSchema::Loaded;
         }
         let work = TargetWork { loads, definitions, options, ..self.work.clone() };
         let label = target.resolved_location().unwrap_or_else(|| spec.endpoint.value.to_string());

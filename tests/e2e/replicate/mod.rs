@@ -1,5 +1,6 @@
 //! `replicate`. A replica is right if it equals a fresh run of its flow.
 
+mod binlog;
 mod postgres;
 mod random;
 

@@ -237,3 +237,99 @@ fn a_column_whose_type_is_changed_in_the_replica_still_gets_its_values() {
         target.sql(then);
     }
 }
+
+#[test]
+fn routine_changes_of_the_schema_follow_and_keep_the_targets_grants() {
+    let (replica, source, target) = begun(
+        "CREATE TYPE state AS ENUM ('new'); CREATE TABLE other (id int PRIMARY KEY, s state); INSERT INTO other VALUES (1, 'new');
+         CREATE TABLE t (id int PRIMARY KEY, s state, n int CONSTRAINT small CHECK (n < 10)) PARTITION BY LIST (id);
+         CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); INSERT INTO t VALUES (1, 'new', 1)",
+        "",
+    );
+    target.sql("GRANT SELECT ON t TO PUBLIC; CREATE INDEX theirs ON t (n)");
+    for change in [
+        "CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2); INSERT INTO t VALUES (2, 'new', 2)",
+        "ALTER TYPE state ADD VALUE 'paid'; UPDATE t SET s = 'paid' WHERE id = 1",
+        "ALTER TYPE state RENAME VALUE 'new' TO 'open'",
+        "ALTER TABLE t DROP CONSTRAINT small; UPDATE t SET n = 50",
+        "ALTER TABLE t ADD tier int DEFAULT 3",
+    ] {
+        source.sql(change);
+        replica.catch_up().exits(0);
+        source.agrees_with(&target, "SELECT tableoid::regclass, * FROM t ORDER BY id; TABLE other");
+    }
+    assert_eq!(target.sql("SELECT has_table_privilege('public', 't', 'select'), to_regclass('theirs')"), "t|theirs");
+}
+
+#[test]
+fn sequences_stay_ahead() {
+    let (replica, source, target) = begun(
+        "CREATE TABLE a (id serial PRIMARY KEY); CREATE TABLE b (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY)",
+        "",
+    );
+    let insert = "INSERT INTO a DEFAULT VALUES RETURNING id; INSERT INTO b DEFAULT VALUES RETURNING id";
+    source.sql(&format!("{insert}; {insert}"));
+    replica.catch_up().exits(0);
+    assert_eq!(target.sql(insert), "3\n3");
+}
+
+#[test]
+fn a_working_copy_stays_out_until_it_is_swapped_in() {
+    let (replica, source, target) = begun(
+        "CREATE TABLE deal (id int PRIMARY KEY, code text); INSERT INTO deal VALUES (1, 'canary')",
+        "mask: {deal.code: hash}\nunlisted: keep",
+    );
+    source.sql(
+        "CREATE TABLE _deal_new (LIKE deal INCLUDING ALL); INSERT INTO _deal_new VALUES (1, 'canary'), (2, 'canary')",
+    );
+    replica.catch_up().exits(1).says("working copy of deal");
+    source.sql("ALTER TABLE deal RENAME TO _deal_old; ALTER TABLE _deal_new RENAME TO deal");
+    replica.catch_up().exits(0);
+    assert_eq!(target.sql("SELECT count(*) FROM deal"), "2");
+    assert!(!target.dump(&[]).contains("canary"));
+}
+
+#[test]
+fn a_table_that_left_the_publication_is_loaded_again() {
+    let (replica, source, target) = begun(PEOPLE, "");
+    source.sql(&format!(
+        "ALTER PUBLICATION {} DROP TABLE person; UPDATE person SET n = 9",
+        source.sql("SELECT pubname FROM pg_publication")
+    ));
+    replica.catch_up().exits(0);
+    source.has_same_rows(&target, "person");
+}
+
+#[test]
+fn a_new_table_waits_alone_for_its_open_transaction() {
+    let (replica, source, target) = begun(PEOPLE, "");
+    source.sql("CREATE TABLE fresh (id int PRIMARY KEY); CREATE TABLE gate (id int PRIMARY KEY)");
+    std::thread::scope(|scope| {
+        scope.spawn(|| source.sql("DO $$ BEGIN INSERT INTO fresh VALUES (1); FOR n IN 1..1800 LOOP EXIT WHEN EXISTS (TABLE gate); PERFORM pg_sleep(0.05); END LOOP; END $$"));
+        wait_until("the write", || {
+            source.sql("SELECT count(*) FROM pg_locks WHERE relation = 'fresh'::regclass") != "0"
+        });
+        let running = replica.start();
+        source.sql("INSERT INTO other VALUES (1)");
+        wait_until("the other table's change", || target.sql("TABLE other") == "1");
+        drop(running);
+        source.sql("INSERT INTO gate VALUES (1)");
+    });
+    replica.catch_up().exits(0);
+    assert_eq!(target.sql("TABLE fresh"), "1");
+}
+
+#[test]
+fn a_table_that_began_empty_is_judged_by_its_first_rows() {
+    let (replica, source, target) = begun("CREATE TABLE t (id int PRIMARY KEY, label text)", "mask: {}");
+    source.sql("INSERT INTO t VALUES (1, 'Margaret Okafor'), (2, 'Daniel Nguyen'), (3, 'Maria Fernandez'), (4, 'Peter Dvorak')");
+    replica.catch_up().exits(1).says("t.label");
+    assert_eq!(target.sql("SELECT count(*) FROM t"), "0");
+}
+
+#[test]
+fn a_filter_on_the_clock_is_refused() {
+    let (source, target) = (Database::with("CREATE TABLE t (id int PRIMARY KEY, expires date)"), Database::new());
+    let replica = Replica::new(&source.url(), &target.url(), "", "access: {filter: {t: expires > current_date}}");
+    replica.catch_up().exits(2).says("depends on the time");
+}

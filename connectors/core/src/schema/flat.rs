@@ -152,7 +152,7 @@ impl Outliner<'_> {
 }
 
 /// Removes the next value of the counter from a table's options. It changes with the rows.
-fn without_counter(options: &str) -> String {
+pub fn without_counter(options: &str) -> String {
     let words = tokens(&BACKTICKED, options);
     let counters = words.windows(3).filter(|option| option[0].is("AUTO_INCREMENT"));
     let rest = splice(options, counters.map(|option| (option[0].start..option[2].end(), String::new())));

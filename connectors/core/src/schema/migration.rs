@@ -18,9 +18,9 @@ pub enum FollowSchema {
     Recorded,
     /// Also any other object that has the name of one of the source's.
     All,
+    /// Like `All`, for a replica, which loads a few tables at a time and itself drops those that are gone.
+    Loaded,
     Never,
-    /// The caller keeps the schema up to date, so nothing is compared or recorded.
-    Unmanaged,
 }
 
 /// A change to one object in a target.
@@ -85,27 +85,25 @@ impl Migration {
             origin: origin(work),
             ..Self::default()
         };
-        if migration.follows != FollowSchema::Unmanaged {
-            migration.compare_objects();
-            migration.drop_vanished_objects(work);
-            migration.rebuild_dependents();
-            migration.drop_unused_types();
-            migration.list_earlier_names();
-            migration.list_new_objects();
-            let conflicts = migration.conflicts(migration.actual.values());
-            migration.diagnostics.extend(conflicts);
-        }
+        migration.compare_objects();
+        migration.drop_vanished_objects(work);
+        migration.rebuild_dependents();
+        migration.drop_unused_types();
+        migration.list_earlier_names();
+        migration.list_new_objects();
+        let conflicts = migration.conflicts(migration.actual.values());
+        migration.diagnostics.extend(conflicts);
         migration
     }
 
     /// The migration of a target that does not follow the source's schema, and keeps no record.
     pub fn none() -> Self {
-        Self { follows: FollowSchema::Unmanaged, ..Self::default() }
+        Self::default()
     }
 
     /// Whether the record needs a look at the target once these objects have been created.
     pub fn alters_target(&self, created: &HashSet<String>) -> bool {
-        self.follows != FollowSchema::Unmanaged && !(created.is_empty() && self.additions.is_empty())
+        !(self.wanted.is_empty() || created.is_empty() && self.additions.is_empty())
     }
 
     /// Whether the target's object with this key is dropped, for good or to be rebuilt.
@@ -150,7 +148,12 @@ impl Migration {
         let made: Option<HashSet<String>> = entry
             .and_then(|entry| entry.made.as_ref())
             .map(|made| made.iter().map(|part| part.label.clone()).collect());
-        let known: Vec<String> = entry.map(|entry| entry.foreign.clone()).unwrap_or_default();
+        let mut known: Vec<String> = entry.map(|entry| entry.foreign.clone()).unwrap_or_default();
+        // Users index their replicas, and did so before there was a record.
+        let indexes = actual.parts.iter().filter(|part| part.kind == DefinitionKind::Index);
+        known.extend(
+            indexes.filter(|_| entry.is_none() && self.follows == FollowSchema::Loaded).map(|part| part.label.clone()),
+        );
         actual
             .parts
             .iter()
@@ -224,7 +227,8 @@ impl Migration {
         match self.follows {
             FollowSchema::Recorded => self.record.0.contains_key(key),
             FollowSchema::All => self.record.0.contains_key(key) || self.wanted.contains_key(key),
-            FollowSchema::Never | FollowSchema::Unmanaged => false,
+            FollowSchema::Loaded => self.wanted.contains_key(key),
+            FollowSchema::Never => false,
         }
     }
 
@@ -380,7 +384,9 @@ impl Migration {
     fn drop_vanished_objects(&mut self, work: &TargetWork) {
         let (origins, similar) = (self.origins(), self.similar_origins());
         let (mut vanished, mut doubtful) = (Vec::new(), Vec::new());
-        for (key, entry) in self.record.0.iter().filter(|_| self.mode == Mode::Replace) {
+        for (key, entry) in
+            self.record.0.iter().filter(|_| self.mode == Mode::Replace && self.follows != FollowSchema::Loaded)
+        {
             let Some((origin, actual)) = entry.origin.as_ref().zip(self.actual.get(key)) else { continue };
             if self.wanted.contains_key(key) || work.source_ids.contains(&entry.source_id) {
                 continue;
@@ -523,9 +529,6 @@ impl Migration {
     /// the target has now, if it has been read.
     pub fn record_update(&self, created: &HashSet<String>, after: Option<&[Outline]>) -> RecordUpdate {
         let mut update = RecordUpdate::default();
-        if self.follows == FollowSchema::Unmanaged {
-            return update;
-        }
         let other_origins = self.other_origins();
         let after: Option<HashMap<&String, &Outline>> =
             after.map(|after| after.iter().map(|outline| (&outline.key, outline)).collect());

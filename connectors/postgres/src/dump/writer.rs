@@ -16,7 +16,7 @@ use crate::create::is_unenforced_key;
 use crate::names::quoted;
 use crate::publish::rename_columns;
 use crate::schema_plan::{Phase, SchemaPlan, target_schema};
-use crate::{DEFAULT_SCHEMA, ddl, qualified, schema_of};
+use crate::{DEFAULT_SCHEMA, ddl, qualified, schema_of, sequences};
 
 const SETTINGS: &str = "\
 SET client_encoding = 'UTF8';
@@ -86,19 +86,7 @@ impl PostgresDump {
             for column in
                 table.columns.iter().filter(|column| column.counts_up && column.ty.is_exact_number() && !is_set(column))
             {
-                let name = qualified(&table.name);
-                let by_default = column
-                    .native_in(crate::SYSTEM)
-                    .and_then(|native| native.default.as_ref()?.strip_prefix("nextval(")?.strip_suffix(')'));
-                let sequence = match by_default {
-                    Some(sequence) => self.plan.published.rewrite(None, sequence),
-                    None => format!("pg_get_serial_sequence({}, {})::regclass", literal(&name), literal(&column.name)),
-                };
-                statements.push(format!(
-                    "SELECT setval(seqrelid::regclass, least(seqmax, last)::int8) FROM pg_sequence, (SELECT max({}) FROM {name}) used(last) \
-                     WHERE seqrelid = {sequence} AND seqincrement > 0 AND last >= coalesce(pg_sequence_last_value(seqrelid), seqstart)",
-                    quote(&column.name)
-                ));
+                statements.push(sequences::advance_statement(&qualified(&table.name), &column.name, None));
             }
         }
         statements
