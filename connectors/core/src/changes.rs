@@ -32,10 +32,15 @@ pub trait ChangeLog: Send {
         Ok(vec![true; tables.len()])
     }
 
-    /// Makes the log cover no other tables than these, and each of them that no transaction is writing to. A snapshot
-    /// from before the call must not be used for a table that it adds.
+    /// Makes the log cover exactly these tables.
     async fn set_tables(&mut self, _tables: &[&Table]) -> Result<()> {
         Ok(())
+    }
+
+    /// Says of each table whether it can be loaded. The log lacks what a transaction wrote before it covered the table,
+    /// so the snapshot must be taken after such transactions have ended.
+    async fn readiness(&mut self, tables: &[&Table]) -> Result<Vec<Readiness>> {
+        Ok(vec![Readiness::Ready; tables.len()])
     }
 
     /// Waits until there may be changes, or until `timeout` has passed.
@@ -67,6 +72,13 @@ pub trait ChangeLog: Send {
     async fn remove(&mut self) -> Result<()> {
         Ok(())
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Readiness {
+    AwaitsWriters,
+    AwaitsNextSnapshot,
+    Ready,
 }
 
 /// A table whose changes are followed.

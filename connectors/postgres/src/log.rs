@@ -1,15 +1,15 @@
 //! Reads changes from a logical replication slot, and manages the slot and its publication.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
 use veilflow_connectors::sql::{literal, quote};
-use veilflow_connectors::{ChangeLog, ChangeSet, Diagnostic, Error, Outage, Result, Source, Table, WatchedTable};
+use veilflow_connectors::{ChangeLog, ChangeSet, Diagnostic, Error, Readiness, Result, Source, Table, WatchedTable};
 
 use crate::connect::Session;
-use crate::locks::SET_SHORT_LOCK_TIMEOUT;
 use crate::pgoutput::RelationCache;
 use crate::{EPOCH_MICROSECONDS, number_array, qualified};
 
@@ -28,6 +28,8 @@ pub struct ReplicationSlot {
     pending: Option<(ChangeSet, Vec<u32>, Lsn)>,
     /// The id and the commit time of the transaction that is being read.
     open_transaction: Option<(u32, i64)>,
+    /// For each published table, those of its first [`Self::writers`] that are still running.
+    earlier_writers: HashMap<u32, Vec<(u32, String)>>,
 }
 
 /// Returns a test of whether a transaction is visible to a snapshot, which has the form `xmin:xmax:running,running`.
@@ -64,6 +66,7 @@ impl ReplicationSlot {
             end: Lsn::ZERO,
             pending: None,
             open_transaction: None,
+            earlier_writers: HashMap::new(),
         }
     }
 
@@ -117,31 +120,15 @@ impl ReplicationSlot {
         format!("SELECT prrelid FROM pg_publication_rel, pg_publication p WHERE prpubid = p.oid AND pubname = {name}")
     }
 
-    /// Adds a table to the publication, unless a transaction keeps writing to it. The log would not have the changes
-    /// that such a transaction has made so far.
-    async fn publish(&self, table: &Table) -> Result<()> {
-        let (oid, name) = (table.id.unwrap_or(0), qualified(&table.name));
-        // Asking for a lock holds up other writers, so it is not tried behind a long transaction.
-        let is_held = format!(
-            "SELECT to_json(EXISTS (SELECT FROM pg_locks LEFT JOIN pg_stat_activity USING (pid)
-             WHERE relation = ANY ({oid}::oid || array(SELECT relid::oid FROM pg_partition_tree({oid}::oid)))
-               AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-               AND mode = 'RowExclusiveLock' AND (pid IS NULL OR xact_start < now() - interval '1 s')))"
-        );
-        if self.session.json(&is_held).await? {
-            return Ok(());
-        }
-        // The first wait is long enough for the server to cancel an autovacuum.
-        let add = format!(
-            "SET LOCAL lock_timeout = '3s'; ALTER PUBLICATION {} ADD TABLE ONLY {name}; {SET_SHORT_LOCK_TIMEOUT}; LOCK {}{name} IN SHARE MODE",
-            quote(&self.config.slot),
-            if table.partitions.is_empty() { "ONLY " } else { "" }
-        );
-        match self.session.run(&add).await {
-            Err(error) if error.outage == Some(Outage::Locked) => Ok(()),
-            // The table may have been renamed or dropped since it was looked up.
-            outcome => outcome.map_err(Error::transient),
-        }
+    /// The oid of each table that is being written to, with the transaction that writes. A prepared transaction keeps
+    /// its id.
+    async fn writers(&self) -> Result<HashSet<(u32, String)>> {
+        const QUERY: &str = "SELECT to_json(array(
+            SELECT json_build_array(coalesce(pg_partition_root(l.relation)::oid, l.relation)::int8, x.transactionid::text)
+            FROM pg_locks l JOIN pg_locks x USING (virtualtransaction)
+            WHERE l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
+              AND l.mode = 'RowExclusiveLock' AND x.locktype = 'transactionid' AND x.granted))";
+        self.session.json(QUERY).await
     }
 
     /// A synchronous standby holds up each commit until it has the change, and the replicator waits for the commit.
@@ -260,20 +247,35 @@ impl ChangeLog for ReplicationSlot {
     }
 
     async fn set_tables(&mut self, tables: &[&Table]) -> Result<()> {
-        let old = format!(
-            "SELECT json_build_array(string_agg('ONLY ' || oid::regclass, ', ')) FROM pg_class
-             WHERE oid IN ({} EXCEPT SELECT unnest({}))",
-            self.published_tables(),
-            oids(tables)
-        );
-        if let [Some(old)] = self.session.json::<[Option<String>; 1]>(&old).await? {
-            let drop = format!("ALTER PUBLICATION {} DROP TABLE {old}", quote(&self.config.slot));
-            self.session.run(&drop).await.map_err(Error::transient)?;
-        }
-        for (table, _) in tables.iter().zip(self.covers(tables).await?).filter(|(_, is_covered)| !is_covered) {
-            self.publish(table).await?;
+        let (wanted, published) = (oids(tables), self.published_tables());
+        let names = |set: &str| {
+            format!("(SELECT string_agg('ONLY ' || oid::regclass, ', ') FROM pg_class WHERE oid IN ({set}))")
+        };
+        let new = format!("SELECT unnest({wanted}) EXCEPT {published}");
+        let old = format!("{published} EXCEPT SELECT unnest({wanted})");
+        let query = format!("SELECT json_build_array({}, {}, array({new})::int8[])", names(&new), names(&old));
+        let (new, old, added): (Option<String>, Option<String>, Vec<u32>) = self.session.json(&query).await?;
+        self.earlier_writers.retain(|oid, _| !added.contains(oid));
+        for (action, list) in [("DROP", old), ("ADD", new)] {
+            let Some(list) = list else { continue };
+            // A table may have been renamed or dropped since it was looked up.
+            let alter = format!("ALTER PUBLICATION {} {action} TABLE {list}", quote(&self.config.slot));
+            self.session.run(&alter).await.map_err(Error::transient)?;
         }
         Ok(())
+    }
+
+    async fn readiness(&mut self, tables: &[&Table]) -> Result<Vec<Readiness>> {
+        let writers = if tables.is_empty() { HashSet::new() } else { self.writers().await? };
+        let readiness = |oid: u32| {
+            let earlier = match self.earlier_writers.entry(oid) {
+                Entry::Occupied(entry) if entry.get().is_empty() => return Readiness::Ready,
+                entry => entry.or_insert_with(|| writers.iter().filter(|(table, _)| *table == oid).cloned().collect()),
+            };
+            earlier.retain(|writer| writers.contains(writer));
+            if earlier.is_empty() { Readiness::AwaitsNextSnapshot } else { Readiness::AwaitsWriters }
+        };
+        Ok(tables.iter().map(|table| table.id.unwrap_or(0)).map(readiness).collect())
     }
 
     async fn prepare(&mut self) -> Result<()> {

@@ -81,7 +81,7 @@ struct Replicator<'a> {
     cancel: &'a CancellationToken,
     status: &'a mut Status,
     loaded_rows: u64,
-    /// The tables that the log does not cover yet.
+    /// The tables that cannot be loaded until a transaction in the source has ended.
     waiting: Vec<TableName>,
     /// The tables that the last round left out without suspending them, each with the reason.
     held_back: Vec<(String, String)>,

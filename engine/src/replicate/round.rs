@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use veilflow_connectors::schema::flat::without_counter;
 use veilflow_connectors::sql::Joined;
-use veilflow_connectors::{Catalog, Column, DefinitionKind, Definitions, Error, Table, TableName, WatchedTable};
+use veilflow_connectors::{
+    Catalog, Column, DefinitionKind, Definitions, Error, Readiness, Table, TableName, WatchedTable,
+};
 use veilflow_planner::{Findings, Goal, OnSchemaChange, Plan, Purpose, Replica, Treatment, TypeCheckDepth};
 
 use super::control::EventKind;
@@ -94,15 +96,17 @@ impl Replicator<'_> {
             |table: &TrackedTable| table.made.is_some() && self.policy.on_schema_change == OnSchemaChange::Apply;
         schema.tables.extend(dropped_tables.into_iter().filter(is_dropped));
         self.state.schema = schema;
-        let has_published = self.publish_tables(&plan, &mut replicated).await?;
-        if is_stale || has_published || !self.load_due_tables(&plan, &replicated, source.catalog().tables.len()).await?
+        let needs_snapshot = self.publish_tables(&plan, &mut replicated).await?;
+        if is_stale
+            || needs_snapshot
+            || !self.load_due_tables(&plan, &replicated, source.catalog().tables.len()).await?
         {
             return Ok(false);
         }
         self.apply(&plan, &replicated, position).await
     }
 
-    /// Makes the log cover the tables, and returns whether it has gained one. Those that must wait are taken out.
+    /// Makes the log cover the tables, and takes out those that must wait. Returns whether a new snapshot is needed.
     async fn publish_tables(&mut self, plan: &Plan, replicated: &mut Vec<ReplicatedTable>) -> Result<bool, RunError> {
         let tables: Vec<&Table> = replicated.iter().map(|table| &*plan.tables[table.index].table).collect();
         let was_covered = self.log.covers(&tables).await?;
@@ -115,16 +119,18 @@ impl Replicator<'_> {
             self.save("loading").await?;
         }
         self.log.set_tables(&tables).await?;
-        let is_covered =
-            if was_covered.contains(&false) { self.log.covers(&tables).await? } else { was_covered.clone() };
-        let waiting = tables.iter().zip(&is_covered).filter(|(_, is_covered)| !**is_covered);
+        let is_unloaded =
+            |(table, _): &(&ReplicatedTable, &Table)| !self.state.schema.tables[table.state_index].is_loaded;
+        let unloaded: Vec<&Table> = replicated.iter().zip(tables).filter(is_unloaded).map(|(_, table)| table).collect();
+        let readiness = self.log.readiness(&unloaded).await?;
+        let waiting = unloaded.iter().zip(&readiness).filter(|(_, readiness)| **readiness == Readiness::AwaitsWriters);
         let waiting: Vec<TableName> = waiting.map(|(table, _)| table.name.clone()).collect();
         for name in waiting.iter().filter(|name| !self.waiting.contains(name)).cloned().collect::<Vec<_>>() {
             self.record_event(EventKind::Exception, &name, "waits for a transaction that writes to it to end".into());
         }
         replicated.retain(|table| !waiting.contains(&plan.tables[table.index].table.name));
         self.waiting = waiting;
-        Ok(is_covered != was_covered)
+        Ok(readiness.contains(&Readiness::AwaitsNextSnapshot))
     }
 
     fn replica(&self, schema: &SchemaState, mut catalog: Catalog, is_new_flow: bool) -> Replica {

@@ -321,9 +321,9 @@ fn a_new_table_waits_alone_for_its_open_transaction() {
 
 #[test]
 fn a_table_that_began_empty_is_judged_by_its_first_rows() {
-    let (replica, source, target) = begun("CREATE TABLE t (id int PRIMARY KEY, label text)", "mask: {}");
+    let (replica, source, target) = begun("CREATE TABLE t (id int PRIMARY KEY, c2 text)", "mask: {}");
     source.sql("INSERT INTO t VALUES (1, 'Margaret Okafor'), (2, 'Daniel Nguyen'), (3, 'Maria Fernandez'), (4, 'Peter Dvorak')");
-    replica.catch_up().exits(1).says("t.label");
+    replica.catch_up().exits(1).says("t.c2");
     assert_eq!(target.sql("SELECT count(*) FROM t"), "0");
 }
 
