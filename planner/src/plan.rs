@@ -121,6 +121,7 @@ impl ResolvedFlow {
             let table = preparer.prepare(index, is_loaded, findings_by_table.entry(index).or_default()).await;
             prepared_tables.extend(table.map(|table| (index, table)));
         }
+        column_planner.check_references_to_generated(relationships, &mut findings);
         if let Some(masking) = &flow.masking {
             let discoverer = Discoverer { source: &*source, selection, relationships, budget: *budget };
             let unchecked = prepared_tables

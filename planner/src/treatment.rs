@@ -12,6 +12,7 @@ use crate::flow::PlacedRule;
 use crate::keys::{ColumnRules, KeyLinks};
 use crate::names::{ColumnId, find_column};
 use crate::pools::{Lookups, empty_pool};
+use crate::relationships::Relationship;
 use crate::selection::Selection;
 use crate::{Findings, sql_text};
 
@@ -158,6 +159,31 @@ impl<'a> ColumnPlanner<'a> {
 
     pub fn constraints(&self, id: ColumnId) -> ColumnConstraints {
         ColumnConstraints::of(&self.selection.catalog.tables[id.0], id.1, self.linked.contains(&id))
+    }
+
+    /// Refuses a column that refers to one that is generated from a masked column. It would keep the real values, from
+    /// which no rule gives those that the target computes.
+    pub fn check_references_to_generated(&self, relationships: &[Relationship], findings: &mut Findings) {
+        for (child, parent) in relationships.iter().flat_map(Relationship::pairs) {
+            let table = &self.selection.catalog.tables[parent.0];
+            let mut inputs = self
+                .selection
+                .column(parent)
+                .generated_from
+                .iter()
+                .flatten()
+                .filter_map(|name| table.column_index(name));
+            let has_values =
+                !self.selection.is_left_out(child) && self.selection.column(child).generated_from.is_none();
+            if has_values
+                && !self.rules_by_column.contains_key(&child)
+                && let Some(input) = inputs.find(|&input| self.masking((parent.0, input)).is_some())
+            {
+                let [child, parent, input] = [child, parent, (parent.0, input)].map(|id| self.selection.label(id));
+                let message = format!("{child} refers to {parent}, which is generated from the masked column {input}");
+                findings.error(None, message, format!("give {parent} a rule of its own, which {child} then follows"));
+            }
+        }
     }
 
     /// The treatment of a column that is not masked.

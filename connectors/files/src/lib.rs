@@ -40,7 +40,7 @@ pub use replica_folder::LakeReplicaFolder;
 use runs::Retention;
 pub use source::FileSource;
 pub use store::{Store, StoreLocation};
-use veilflow_connectors::{Budget, Connector, Endpoint, Error, Result, Source, Target};
+use veilflow_connectors::{Archive, Budget, Connector, Endpoint, Error, Result, Source, Target};
 pub use writer::write_files;
 
 pub const SCHEMES: &[&str] = &["file", "s3", "s3a", "gs", "az", "abfs", "abfss"];
@@ -131,6 +131,9 @@ impl Endpoint for FilesEndpoint {
             Some(place) => Some(runs::resolve_latest(&place.replacing(runs::RUN, &runs::now())).await?),
             None => None,
         };
+        if let Some(place) = &place {
+            check_may_write(place).await?;
+        }
         let retention = Retention(self.place.clone().zip(self.copies_to_keep));
         let name = place.as_ref().filter(|place| !place.is_local_folder()).map_or("", StoreLocation::name);
         let from_extension = Format::from_file_name(name).filter(|(format, _)| *format != Format::Parquet);
@@ -172,4 +175,27 @@ impl Endpoint for FilesEndpoint {
             }
         })
     }
+}
+
+/// Refuses a target that would overwrite the records of another copy, or a file of an archive.
+async fn check_may_write(place: &StoreLocation) -> Result<()> {
+    if [manifest::FILE_NAME, Archive::FILE_NAME].iter().any(|name| place.name().eq_ignore_ascii_case(name)) {
+        return Err(Error::new(
+            format!("{place} has the name of a file in which Veilflow describes a folder"),
+            "name another file",
+        ));
+    }
+    // An archive has a folder for each table, and nothing deeper.
+    for folder in [place.parent(), place.parent().parent()] {
+        // The user may have no rights above the target.
+        if let Ok(store) = folder.open()
+            && let Ok(Some(_)) = store.head(Archive::FILE_NAME).await
+        {
+            return Err(Error::new(
+                format!("{place} is inside the archive {folder}, which no run changes"),
+                "name a target outside it",
+            ));
+        }
+    }
+    Ok(())
 }

@@ -1,9 +1,10 @@
 //! The statements with which a MySQL or MariaDB target follows the source's schema.
 
 use veilflow_connectors::sql::Joined;
-use veilflow_connectors::{Catalog, Definition, DefinitionKind, Definitions, Result};
+use veilflow_connectors::{Catalog, Definition, DefinitionKind, Definitions, Error, Result};
 use veilflow_sql::{Removal, SchemaEditor, Session, Step, drop_statement};
 
+use crate::grants::Grants;
 use crate::session::MySqlSession;
 use crate::{definitions, triggers};
 
@@ -98,6 +99,36 @@ impl SchemaEditor for MySqlSession {
 
     fn check_can_recreate(&mut self, trigger: &Definition) -> Result<()> {
         triggers::check_definer(self, &trigger.name)
+    }
+
+    fn other_definer(&mut self, object: &Definition) -> Result<Option<String>> {
+        let dialect = self.dialect();
+        let from = match object.kind {
+            DefinitionKind::View => "VIEWS WHERE TABLE_SCHEMA = DATABASE() AND TABLE_NAME",
+            DefinitionKind::Function => "ROUTINES WHERE ROUTINE_SCHEMA = DATABASE() AND ROUTINE_NAME",
+            _ => return Ok(None),
+        };
+        let query = format!(
+            "SELECT DEFINER FROM information_schema.{from} = {} AND DEFINER <> CURRENT_USER()",
+            dialect.literal(&object.name)
+        );
+        let Some(definer) = self.texts(&query, 1)?.concat().pop() else { return Ok(None) };
+        let grants = Grants::of(self)?;
+        if !["SUPER", "SET USER", "SET_USER_ID", "SET_ANY_DEFINER"]
+            .iter()
+            .any(|privilege| grants.allow_everywhere(privilege))
+        {
+            let message = format!(
+                "the target's {object} must be created again, and this user may not keep its definer {definer}"
+            );
+            return Err(Error::new(
+                message,
+                "connect as that user or one with SUPER, or drop the object in the target",
+            ));
+        }
+        // A role has no host.
+        let (user, host) = definer.rsplit_once('@').unwrap_or((&definer, ""));
+        Ok(Some([user, host].iter().filter(|part| !part.is_empty()).map(|part| dialect.quote(part)).joined("@")))
     }
 
     fn replacing(&self, create: &str) -> String {

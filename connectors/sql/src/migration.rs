@@ -6,7 +6,7 @@ use veilflow_connectors::schema::flat::{
     foreign_key_label, object_key, outlines_of_target, outlines_of_work, part_label, relation_key,
 };
 use veilflow_connectors::schema::{Migration, Outline, Part, RECORD_TABLE, Record};
-use veilflow_connectors::tokens::{BACKTICKED, tokens};
+use veilflow_connectors::tokens::{BACKTICKED, Token, tokens};
 use veilflow_connectors::{
     Catalog, Column, Definition, DefinitionKind, Definitions, Diagnostic, ForeignKey, Load, Result, Table, TableName,
     TargetWork,
@@ -27,6 +27,10 @@ pub trait SchemaEditor {
 
     /// Fails unless this user can drop a trigger of the target and create it again as it is.
     fn check_can_recreate(&mut self, trigger: &Definition) -> Result<()>;
+
+    /// The account that one of the target's views or routines runs as, quoted. `None` if that is this user. Fails if this
+    /// user may not give an object that definer.
+    fn other_definer(&mut self, object: &Definition) -> Result<Option<String>>;
 
     /// The statement that creates a routine in the place of an old one whose [`Removal`] leaves it there.
     fn replacing(&self, create: &str) -> String;
@@ -65,6 +69,8 @@ pub struct Retirement {
     pub keys: Vec<(TableName, ForeignKey, bool)>,
     /// The clauses of the indexes and checks that others had added, by the key of their table.
     pub clauses: HashMap<String, Vec<String>>,
+    /// The [`SchemaEditor::other_definer`] of each rebuilt object that has one, by its key.
+    pub definers: HashMap<String, String>,
 }
 
 pub fn outlines(session: &mut dyn Session, catalog: &Catalog) -> Result<(Vec<Outline>, Definitions)> {
@@ -182,6 +188,17 @@ pub fn with_additions(dialect: &Dialect, migration: &Migration, load: &Load, exi
     table
 }
 
+/// Adds a DEFINER clause to the statement that creates a view or a routine. Any other statement stays as it is.
+pub fn with_definer(sql: &str, definer: Option<&String>) -> String {
+    let words = tokens(&BACKTICKED, sql);
+    let is_after_clause =
+        |word: &&Token| ["SQL", "VIEW", "AGGREGATE", "FUNCTION", "PROCEDURE"].iter().any(|keyword| word.is(keyword));
+    match words.iter().find(is_after_clause).zip(definer).filter(|_| words[0].is("CREATE")) {
+        Some((word, definer)) => format!("{}DEFINER={definer} {}", &sql[..word.start], &sql[word.start..]),
+        None => sql.into(),
+    }
+}
+
 impl Retirement {
     fn plan(
         session: &mut dyn Session,
@@ -221,11 +238,18 @@ impl Retirement {
                     if is_kept {
                         editor.check_can_recreate(definition)?;
                     }
-                    let removal = editor.removal(
+                    let mut removal = editor.removal(
                         definition,
                         &table,
                         definition.owner.is_none() && migration.rebuilt.contains(&key),
                     )?;
+                    if definition.owner.is_none()
+                        && migration.rebuilt.contains(&key)
+                        && let Some(definer) = editor.other_definer(definition)?
+                    {
+                        removal.recreate.iter_mut().for_each(|sql| *sql = with_definer(sql, Some(&definer)));
+                        retirement.definers.insert(key, definer);
+                    }
                     if removal.may_lose_grants {
                         let message = format!("the {definition} is created again, and loses any grants that name it");
                         diagnostics.push(Diagnostic::warning(

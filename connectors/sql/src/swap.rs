@@ -9,6 +9,7 @@ use veilflow_connectors::{Definition, DefinitionKind, Diagnostic, Error, Result,
 use crate::ddl::foreign_key;
 use crate::journal::{self, Entry};
 use crate::load_plan::TablePlacement;
+use crate::migration::with_definer;
 use crate::publish::{Publisher, drop_statement, warn_on_failure};
 
 /// Statements that belong together.
@@ -186,6 +187,8 @@ impl<'a> Publisher<'a> {
                 object.statements.iter().map(|sql| if replaces_routine { editor.replacing(sql) } else { sql.clone() });
             let statements: Vec<String> = statements.collect();
             let stays = replaces_routine && statements != object.statements;
+            let definer = plan.retirement.definers.get(&object_key(object));
+            let statements = statements.iter().map(|sql| with_definer(sql, definer)).collect();
             script.add_optional(
                 &format!("the {object}"),
                 statements,

@@ -17,6 +17,8 @@ use crate::flows::{CustomFormat, formats};
 use crate::reply::{ApiError, Body, Done, Reply, Result, done, reply};
 use crate::store::{Draft, Item, Kind};
 
+const MAX_MASKED_BYTES: usize = 32 << 20;
+const VALUES_AT_ONCE: usize = 16;
 const KEY_PROCESSORS: [&str; 1] = ["FormatPreservingTokenizationProcessor"];
 
 pub fn routes() -> super::Routes {
@@ -160,10 +162,23 @@ async fn mask_text(Viewer(user): Viewer, State(app): Shared, Body(request): Body
                 "preview it in a flow",
             ));
         }
-        let masked = Mask::new(&rule, &ColumnSpec { kind, ..ColumnSpec::text() }, &key)?.apply(&values, &[]);
-        let masked = masked
-            .map_err(|cause| ApiError::bad_request(cause.to_string(), "correct the value, or change the rule"))?;
-        Ok(masked.as_string::<i32>().iter().collect::<Vec<_>>().into())
+        let mask = Mask::new(&rule, &ColumnSpec { kind, ..ColumnSpec::text() }, &key)?;
+        let (mut texts, mut bytes) = (Vec::new(), 0);
+        // A rule can make a value far longer, so the size is checked as the result grows.
+        for start in (0..values.len()).step_by(VALUES_AT_ONCE) {
+            let masked = mask.apply(&values.slice(start, VALUES_AT_ONCE.min(values.len() - start)), &[]);
+            let masked = masked
+                .map_err(|cause| ApiError::bad_request(cause.to_string(), "correct the value, or change the rule"))?;
+            bytes += masked.as_string::<i32>().iter().flatten().map(str::len).sum::<usize>();
+            if bytes > MAX_MASKED_BYTES {
+                return Err(ApiError::bad_request(
+                    "the masked values are over 32 MiB",
+                    "send fewer values in each request",
+                ));
+            }
+            texts.extend(masked.as_string::<i32>().iter().map(Value::from));
+        }
+        Ok(texts.into())
     });
     reply(masked.await?)
 }

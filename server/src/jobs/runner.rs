@@ -36,6 +36,16 @@ struct Runner<'a> {
 }
 
 /// Executes a run, and returns the number of rows that it processed.
+/// Waits until the job's owner may no longer run it. A replication outlasts the check at its start.
+async fn loss_of_rights(app: &Arc<App>, job: &Item<Job>, request: &RunRequest) -> ApiError {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        if let Err(error) = owner(app, job).and_then(|user| request.check(app, &user)) {
+            return error;
+        }
+    }
+}
+
 pub async fn execute(app: &Arc<App>, monitor: &Arc<RunMonitor>) -> Result<Option<u64>> {
     let run = &monitor.run;
     let gone = || ApiError::internal("a run has lost its job");
@@ -48,6 +58,13 @@ pub async fn execute(app: &Arc<App>, monitor: &Arc<RunMonitor>) -> Result<Option
     let scope = UserScope { run: Some(run.submission_id.replace("driver-", "")), ..UserScope::new(app, &user) };
     let mut runner = Runner { scope, monitor, job, options: app.job_options() };
     match request {
+        RunRequest::Flow { ref text, ref task_options } if request.is_continuous() => {
+            let job = runner.job.clone();
+            tokio::select! {
+                outcome = runner.flow(text, task_options.clone()) => outcome,
+                error = loss_of_rights(app, &job, &request) => Err(error),
+            }
+        }
         RunRequest::Flow { text, task_options } => runner.flow(&text, task_options).await,
         RunRequest::Restore { archive, target, mode } => {
             runner.scope.targets.push(target.clone());

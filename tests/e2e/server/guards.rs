@@ -133,6 +133,12 @@ fn bodies_past_the_limits_and_unsafe_starts_are_refused() {
 }
 
 #[test]
+fn a_rule_cannot_blow_a_small_request_up() {
+    let request = json!({"policy": {"policy": "constant", "value": "x".repeat(100_000)}, "payload": vec!["a"; 4000]});
+    Server::new().admin.post("masking/text/process", request).is(400).says("over 32 MiB");
+}
+
+#[test]
 fn the_audit_log_names_columns_and_only_grows() {
     let server = Server::new();
     let editor = server.user("e", "editor", &["read_source"]);

@@ -160,6 +160,16 @@ mod postgres {
             admin.get("job/runs?status=RUNNING").json()["resources"][0]["submission_id"].as_str().unwrap().to_owned();
         admin.post(&format!("job/spark/submission/kill/{second}"), Value::Null).is(200);
         admin.sees(&second, "KILLED");
+        let third = admin.submit("fresh");
+        admin.sees(&third, "RUNNING");
+        let set_read_only = |read_only: bool| {
+            let connection =
+                json!({"name": "copy", "properties": {"type": "url", "url": target.url()}, "read_only": read_only});
+            admin.call("PUT", "connprofiles/copy", json!({"connection": connection})).is(200);
+        };
+        set_read_only(true);
+        admin.sees(&third, "FAILED");
+        set_read_only(false);
         admin.sees(&admin.submit("fresh?task=remove_replica"), "FINISHED");
         assert_eq!(source.sql("SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"), "0");
     }

@@ -120,6 +120,25 @@ mod postgres {
     }
 
     #[test]
+    fn what_would_put_a_real_value_in_an_unmasked_column_is_refused() {
+        let folder = Folder::new();
+        let inherited = "CREATE TABLE p (id int); CREATE TABLE c (grade text) INHERITS (p); ALTER TABLE p ADD name text; INSERT INTO c VALUES (1, 'a', 'b')";
+        folder.write("in.sql", Database::with(inherited).dump(&["--inserts"]));
+        folder.run("source: in.sql\ntarget: out.sql").exits(2).says("--column-inserts");
+        let source = Database::with(
+            "CREATE TABLE p (name text, l text GENERATED ALWAYS AS (lower(name)) STORED UNIQUE); CREATE TABLE c (l text REFERENCES p (l))",
+        );
+        let run = |rules: &str| {
+            folder.run(&format!(
+                "source: {}\ntarget: out.sql\nmask: {{p.name: last_name{rules}}}\nunlisted: keep",
+                source.url()
+            ))
+        };
+        run("").exits(2).says("c.l refers to p.l");
+        run(", p.l: hash").exits(0);
+    }
+
+    #[test]
     fn a_cut_or_binary_dump_is_refused_with_its_cure() {
         let (source, folder) = (Database::with(SHOP), Folder::new());
         let whole = source.dump(&[]);
@@ -186,4 +205,15 @@ mod mariadb {
             assert_eq!(restored.sql("INSERT INTO c VALUES (1); SELECT max(t) FROM c"), "2");
         }
     }
+}
+
+#[test]
+fn no_target_may_be_inside_an_archive() {
+    let folder = sqlite_with("CREATE TABLE t (n int); INSERT INTO t VALUES (1)");
+    folder.write("flow.yaml", "source: in.db\ntarget: old");
+    folder.veilflow(&["archive", "flow.yaml"]).exits(0);
+    for target in ["old/_manifest.json", "old/t", "old/t/more.csv", "old/copy.sql"] {
+        refresh(&folder, "in.db", target, "").exits(2);
+    }
+    folder.veilflow(&["restore", "old", "back.db"]).exits(0);
 }

@@ -49,6 +49,18 @@ fn a_similar_source_drops_nothing_and_a_moved_one_does() {
 }
 
 #[test]
+fn a_view_that_the_flow_now_leaves_out_is_dropped() {
+    let folder = sqlite_with(
+        "CREATE TABLE t (x); CREATE TABLE audit (x); CREATE VIEW v AS SELECT x FROM t; CREATE VIEW w AS SELECT x FROM v",
+    );
+    let run = || folder.copy("in.db", "{url: out.db, mode: replace}", "access: {skip: [audit]}");
+    run();
+    folder.sqlite("in.db").execute_batch("DROP VIEW v; CREATE VIEW v AS SELECT t.x FROM t, audit").unwrap();
+    run();
+    assert_eq!(values(&folder, "out.db", NAMES), "t");
+}
+
+#[test]
 fn a_key_of_others_that_would_break_fails_the_run() {
     let folder = sqlite_with("CREATE TABLE t (id int PRIMARY KEY)");
     refresh(&folder, "in.db", "out.db", "").exits(0);
@@ -121,6 +133,15 @@ mod postgres {
     }
 
     #[test]
+    fn a_function_with_new_arguments_stays_revoked() {
+        let (source, target, folder) = copied("CREATE TABLE t (x int); CREATE FUNCTION f(a int) RETURNS int RETURN 1");
+        target.sql("REVOKE EXECUTE ON FUNCTION f FROM PUBLIC");
+        source.sql("DROP FUNCTION f; CREATE FUNCTION f(a bigint) RETURNS int RETURN 1");
+        refresh(&folder, &source.url(), &target.url(), "").exits(0);
+        assert_eq!(target.sql("SELECT has_function_privilege('public', 'f(bigint)', 'execute')"), "f");
+    }
+
+    #[test]
     fn the_labels_of_a_newly_masked_enum_are_removed() {
         let (source, target, folder) =
             copied("CREATE TYPE illness AS ENUM ('gout'); CREATE TABLE t (i illness); INSERT INTO t VALUES ('gout')");
@@ -186,12 +207,37 @@ fn triggers_keep_the_sources_order(server: &str) {
     assert_eq!(target.sql("INSERT INTO t VALUES (1); SELECT n FROM t"), "11");
 }
 
+fn rebuilt_objects_keep_their_definer(server: &str) {
+    use crate::systems::mysql_family::Database;
+    let objects = |definer: &str, number: u8| {
+        format!(
+            "DROP VIEW IF EXISTS v; DROP PROCEDURE IF EXISTS p; CREATE {definer} VIEW v AS SELECT {number}; CREATE {definer} PROCEDURE p() SELECT {number}"
+        )
+    };
+    let source = Database::new(server, &format!("CREATE TABLE t (n int); {}", objects("", 1)));
+    let (target, folder) = (Database::new(server, ""), Folder::new());
+    refresh(&folder, &source.url(), &target.url(), "").exits(0);
+    let url = target.url_with("ALL ON *");
+    let user = url.split(['/', '@']).nth(2).unwrap();
+    target.sql(&objects(&format!("DEFINER = {user}@'127.0.0.1'"), 1));
+    source.sql(&objects("", 2));
+    refresh(&folder, &source.url(), &target.url(), "").exits(0);
+    let definers = "SELECT DEFINER FROM information_schema.VIEWS WHERE TABLE_SCHEMA = DATABASE()
+                    UNION SELECT DEFINER FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()";
+    assert_eq!(target.sql(&format!("{definers}; CALL p(); SELECT * FROM v")), format!("{user}@127.0.0.1\n2\n2"));
+}
+
 macro_rules! for_server {
     ($module:ident, $server:literal) => {
         mod $module {
             #[test]
             fn unseen_objects_are_left_whole() {
                 super::unseen_objects_are_left_whole($server);
+            }
+
+            #[test]
+            fn rebuilt_objects_keep_their_definer() {
+                super::rebuilt_objects_keep_their_definer($server);
             }
 
             #[test]

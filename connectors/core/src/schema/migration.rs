@@ -87,6 +87,7 @@ impl Migration {
         };
         migration.compare_objects();
         migration.drop_vanished_objects(work);
+        migration.drop_abandoned_views();
         migration.rebuild_dependents();
         migration.drop_unused_types();
         migration.list_earlier_names();
@@ -129,16 +130,18 @@ impl Migration {
             .collect()
     }
 
-    /// The key of the dropped table that a new table was renamed from. A renamed table keeps its columns, and the names
-    /// of its keys and indexes.
+    /// The key of the dropped object that a new one succeeds: a routine with the same name and other arguments, or a
+    /// renamed table, which keeps its columns and the names of its keys and indexes.
     pub fn predecessor(&self, key: &str) -> Option<&String> {
-        let new =
-            self.wanted.get(key).filter(|new| new.kind == DefinitionKind::Table && !self.actual.contains_key(key))?;
-        let is_renamed = |old: &Outline| {
-            old.parts.iter().filter_map(Part::column_name).eq(new.parts.iter().filter_map(Part::column_name))
-                && old.parts.iter().any(|part| part.kind.is_index() && new.part(&part.label).is_some())
+        let new = self.wanted.get(key).filter(|_| !self.actual.contains_key(key))?;
+        let precedes = |old: &Outline| match new.kind {
+            DefinitionKind::Table => {
+                old.parts.iter().filter_map(Part::column_name).eq(new.parts.iter().filter_map(Part::column_name))
+                    && old.parts.iter().any(|part| part.kind.is_index() && new.part(&part.label).is_some())
+            }
+            kind => kind.is_routine() && old.kind == kind && old.name == new.name,
         };
-        self.dropped.iter().find(|old| is_renamed(&self.actual[*old]))
+        self.dropped.iter().find(|old| precedes(&self.actual[*old]))
     }
 
     /// The parts that others have added to one of the target's objects.
@@ -182,11 +185,11 @@ impl Migration {
         part.needs.iter().find_map(|Dependency { on, column, .. }| {
             let needed = self.actual.get(on).filter(|needed| self.removes(on) && !needed.is_container())?;
             let Some(wanted) = self.wanted.get(on) else {
-                return Some(format!("it needs the {needed}, which the source no longer has"));
+                return Some(format!("it needs the {needed}, which the copy no longer has"));
             };
             let missing =
                 column.as_ref().filter(|name| needed.kind == DefinitionKind::Table && !wanted.has_column(name))?;
-            Some(format!("it needs {}.{missing}, which the source no longer has", needed.name))
+            Some(format!("it needs {}.{missing}, which the copy no longer has", needed.name))
         })
     }
 
@@ -422,6 +425,26 @@ impl Migration {
     fn drop(&mut self, outline: &Outline) {
         self.changes.push(SchemaChange { action: "drop", object: outline.to_string(), reasons: Vec::new() });
         self.dropped.insert(outline.key.clone());
+    }
+
+    /// Drops the views that an earlier run made over this flow's tables alone, and that the flow now leaves out.
+    fn drop_abandoned_views(&mut self) {
+        while self.mode == Mode::Replace {
+            let origins = self.origins();
+            let is_abandoned = |view: &&Outline| {
+                let mut needs =
+                    view.parts.iter().flat_map(|part| &part.needs).filter(|need| need.on != view.key).peekable();
+                let origin = self.record.0.get(&view.key).and_then(|entry| entry.origin.as_ref());
+                matches!(view.kind, DefinitionKind::View | DefinitionKind::MaterializedView)
+                    && self.is_followed(&view.key)
+                    && origin.is_some_and(|origin| origins.contains(origin))
+                    && !(self.wanted.contains_key(&view.key) || self.removes(&view.key))
+                    && needs.peek().is_some()
+                    && needs.all(|need| self.wanted.contains_key(&need.on) || self.removes(&need.on))
+            };
+            let Some(view) = self.actual.values().find(is_abandoned).cloned() else { return };
+            self.drop(&view);
+        }
     }
 
     /// Drops the types that only the old versions of rebuilt tables use. A masked enum's labels are real values.

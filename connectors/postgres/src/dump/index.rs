@@ -169,6 +169,11 @@ impl Indexer {
         let insert =
             Insert::parse(words).ok_or_else(|| lines.error("this INSERT is not as pg_dump writes it", HELP))?;
         let (id, rows) = (id_of("relation", &insert.table), insert.row_count());
+        // A column that the parent gained later is last in the rows, but comes earlier in the table that the dump creates.
+        if insert.columns.is_none() && self.relations.get(&id).is_some_and(|table| !table.inherits.is_empty()) {
+            let message = "this INSERT does not name its columns, and the order of inherited ones is not certain";
+            return Err(lines.error(message, "make the dump with `--column-inserts`, or with neither option"));
+        }
         let all_columns = || {
             self.relations.get(&id).iter().flat_map(|table| &table.columns).map(|column| column.name.clone()).collect()
         };
