@@ -157,7 +157,7 @@ impl DumpStaging {
         let compressed = match self.target.compression {
             _ if text.is_empty() => return Ok(0..0),
             None => return self.spool.append(text),
-            Some("zstd") => zstd::bulk::Compressor::new(0).and_then(|mut compressor| {
+            Some("zstd") => zstd::bulk::Compressor::new(1).and_then(|mut compressor| {
                 compressor.include_checksum(true)?;
                 compressor.compress(text)
             }),

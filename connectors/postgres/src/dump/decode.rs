@@ -175,7 +175,8 @@ pub fn decode(block: &[u8], layout: &RowLayout, scan: &Scan, budget: Budget) -> 
         let line = without_ending(&block[line_start..line_end]);
         line_start = line_end + 1;
         let has_escapes = memchr::memchr(b'\\', line).is_some();
-        let mut fields = line.split(|byte| *byte == b'\t');
+        let ends = memchr::memchr_iter(b'\t', line).chain([line.len()]);
+        let mut fields = ends.scan(0, |start, end| Some(&line[std::mem::replace(start, end + 1)..end]));
         for position in &positions {
             let field = fields.next().ok_or_else(|| malformed_row_error(scan))?;
             let &Some(position) = position else { continue };
