@@ -15,7 +15,8 @@ SCRIPTS = Path(__file__).parent
 class Application:
     """A private installation on one database.
 
-    A subclass has `Database`, `host`, `users_table`, `install()`, `log_in()`, `interpreter` and `server`, and a script with these tasks:
+    A subclass has `Database`, `host`, `users_table`, `install()`, `log_in()`, `interpreter` and `server`, and
+    a script with these tasks:
 
     fill        sets the application up and adds the people. Gives their password hashes and tokens
     describe    gives what a copy must keep

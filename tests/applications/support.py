@@ -13,7 +13,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-
 PASSWORD = "known to the whole team"
 
 
