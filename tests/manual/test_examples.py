@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import socket
+import textwrap
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -140,6 +141,34 @@ def test_tutorial(reader, demo, keygen, draft, flow, check, copy, script, refres
     (reader.folder / "staging.db").unlink()
     reader.sh(nightly)
     assert reader.sqlite("staging.db", customers) == first_night
+
+
+@examples("dumps.md", flow="source:", script="veilflow init")
+def test_dumps(reader, production, flow, script):
+    reader.run(flow)
+    assert "Verified" in reader.sh(f"mv dumps/shop-*.sql.gz production.sql.gz\n{script}")
+    assert "COPY" in reader.sh("gunzip < masked.sql.gz")
+
+
+@examples("flow.md", line="include:")
+def test_shared_rules(reader, line):
+    reader.sh("mkdir company")
+    reader.write("company/people.yaml", "mask: {'*.email': email}")
+    reader.write("company/payments.yaml", "unlisted: keep")
+    reader.run(f"source: shop.db\ntarget: masked\n{line}")
+    assert_masked_customers(reader, "masked")
+
+
+@examples("migrations.md", changes="rebuild table")
+def test_schema_changes(reader, changes):
+    for step in ["TABLE customer (id, fax)", "TABLE old_basket (id)", "VIEW big_spenders AS SELECT id FROM customer"]:
+        reader.sqlite("old.db", f"CREATE {step}")
+    reader.write("nightly.yaml", "source: old.db\ntarget: {url: copy.db, mode: replace}")
+    reader.sh("veilflow run nightly.yaml")
+    for step in ["DROP TABLE old_basket", "ALTER TABLE customer DROP fax", "ALTER TABLE customer ADD tier"]:
+        reader.sqlite("old.db", step)
+    reader.sqlite("old.db", "CREATE TABLE voucher (id)")
+    assert textwrap.indent(changes, "  ") in reader.sh("veilflow plan nightly.yaml")
 
 
 @examples("flow.md", flow="source:")
