@@ -27,6 +27,10 @@ fn each_flow_in_the_manual_is_understood_and_fits_the_schema() {
     let folder = Folder::new();
     let flows = blocks("yaml");
     assert!(flows.len() > 10);
+    std::fs::create_dir(folder.path("company")).unwrap();
+    for included in ["company/people.yaml", "company/payments.yaml"] {
+        folder.write(included, "unlisted: check\n");
+    }
     let mut documents = Vec::new();
     for (page, text) in flows {
         let text =
@@ -35,7 +39,7 @@ fn each_flow_in_the_manual_is_understood_and_fits_the_schema() {
         let variables = names.map(|(name, _)| (name.to_owned(), "x".to_owned())).collect();
         let flow = veilflow_engine::Flow::parse(
             &text,
-            &veilflow_engine::Environment { variables, ..veilflow_engine::Environment::of_process("") },
+            &veilflow_engine::Environment { variables, ..veilflow_engine::Environment::of_process(folder.path("")) },
         );
         assert!(!flow.findings().has_errors(), "{page}: {:?}\n{text}", flow.findings());
         documents.push(flow.document().unwrap());
