@@ -30,12 +30,16 @@ impl ReplicationObserver for StatusPrinter {
         display
     }
 
-    fn on_commit(&self, status: &Status) {
-        self.display.lock().unwrap_or_else(PoisonError::into_inner).take().inspect(|display| display.clear());
+    fn on_status(&self, status: &Status) {
         let (time, changes) = &mut *self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        if time.elapsed() >= LINE_INTERVAL && status.changes > *changes {
+        // A replica is behind for as long as a table is being loaded.
+        if status.lag_ms == 0 {
+            self.display.lock().unwrap_or_else(PoisonError::into_inner).take().inspect(|display| display.clear());
+        }
+        let lag = Duration::from_millis(status.lag_ms);
+        if time.elapsed() >= LINE_INTERVAL && (status.changes > *changes || lag >= LINE_INTERVAL) {
             let rate = (status.changes - *changes) as f64 / time.elapsed().as_secs_f64();
-            let lag = status.lag_ms as f64 / 1e3;
+            let lag = lag.as_secs_f64();
             say(format_args!(
                 "{} changes, {rate:.0} a second, {lag:.2} s behind, at {}",
                 status.changes, status.position

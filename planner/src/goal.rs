@@ -24,11 +24,13 @@ pub struct Goal {
     pub is_archive: bool,
     /// For a replica, the tables to load in full. With `None`, the plan reads only changed rows.
     pub tables_to_load: Option<HashSet<TableName>>,
+    /// The other tables that the replica has, on which views may be created during the load.
+    pub kept_tables: HashSet<TableName>,
 }
 
 impl Goal {
     pub fn new(purpose: Purpose, depth: TypeCheckDepth) -> Self {
-        Self { purpose, depth, is_archive: false, tables_to_load: None }
+        Self { purpose, depth, is_archive: false, tables_to_load: None, kept_tables: HashSet::new() }
     }
 }
 
@@ -45,4 +47,6 @@ pub struct Replica {
     pub checked_tables: HashSet<TableName>,
     /// Whether values must be decoded even for a target of the source's system.
     pub must_decode: bool,
+    /// Whether triggers would fire for the replicator's changes, as its role cannot turn them off.
+    pub fires_triggers: bool,
 }

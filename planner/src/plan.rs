@@ -225,7 +225,7 @@ impl ResolvedFlow {
             definitions,
             work,
             replica: self.replica.as_ref(),
-            loads: goal.tables_to_load.as_ref(),
+            goal,
             masks: self.flow.masks(),
         };
         let mut plans = Vec::<TargetPlan>::new();

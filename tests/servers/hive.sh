@@ -1,7 +1,6 @@
 # shellcheck shell=bash
 # Apache Hive's HiveServer2 on the binary transport, with SASL PLAIN that accepts any login.
 # Its metastore (Derby) and its engine (Tez) run in the same process, and its tables are local folders.
-# It has no transactional tables, since the jars lack the scripts that make the metastore's part of those.
 source "$(dirname "${BASH_SOURCE[0]}")/maven.sh"
 
 hive_install() {
@@ -11,6 +10,7 @@ hive_install() {
     # xmlsectool, for SAML, is not on Maven Central.
     cached hive from_maven org.apache.hive:{hive-service,hive-exec,hive-standalone-metastore-server}:4.0.1 \
         org.apache.tez:{tez-dag,tez-mapreduce}:0.10.4 org.apache.hadoop:{hadoop-client,hadoop-hdfs}:3.3.6 \
+        org.apache.hive:hive-standalone-metastore-server:4.0.1:tar.gz:bin org.apache.derby:derbytools:10.14.2.0 \
         org.antlr:antlr-runtime:3.5.2 commons-collections:commons-collections:3.2.2 \
         -org.slf4j:slf4j-reload4j -org.apache.logging.log4j:log4j-1.2-api \
         -net.shibboleth.tool:xmlsectool '-org.apache.hbase:*' -org.apache.hadoop:hadoop-client-api || return
@@ -41,8 +41,8 @@ hive_start() {
         hive.stats.column.autogather=false hive.query.results.cache.enabled=false \
         "hive.metastore.warehouse.dir=$hive_warehouse" "hive.exec.scratchdir=$hive_home/scratch" \
         "hive.user.install.directory=$hive_home/user" "hadoop.tmp.dir=$hive_home/hadoop" \
-        'javax.jdo.option.ConnectionURL=jdbc:derby:memory:metastore;create=true' \
-        datanucleus.schema.autoCreateAll=true hive.metastore.schema.verification=false hive.metastore.try.direct.sql=false \
+        "javax.jdo.option.ConnectionURL=jdbc:derby:$hive_home/metastore" hive.metastore.try.direct.sql=false \
+        hive.support.concurrency=true hive.txn.manager=org.apache.hadoop.hive.ql.lockmgr.DbTxnManager \
         hive.execution.engine=tez tez.local.mode=true tez.local.mode.without.network=true tez.ignore.lib.uris=true \
         tez.runtime.optimize.local.fetch=true tez.am.webservice.enable=false tez.runtime.io.sort.mb=32 \
         hive.tez.container.size=512 "tez.staging-dir=$hive_home/tez"
@@ -57,6 +57,11 @@ PROPERTIES
     # Some classes are in several jars, and Java's own wildcard has no fixed order.
     classpath=$(printf '%s\n' "$hive_jars"/*.jar | LC_ALL=C sort | paste -sd:)
     small_java 2g
+    java_options+=(-Dderby.system.durability=test "-Dderby.stream.error.file=$hive_home/derby.log")
+    # Only the metastore's own script makes the tables for transactions.
+    tar --extract --to-stdout --wildcards '*/derby/hive-schema-4.0.0.derby.sql' --file "$hive_jars"/*-bin.tar.gz |
+        "$hive_java" "${java_options[@]}" "-Dij.database=jdbc:derby:$hive_home/metastore;create=true" \
+            -classpath "$classpath" org.apache.derby.tools.ij >"$hive_home/schema.log"
     launch "$hive_home" "$hive_java" "${java_options[@]}" "-Djava.io.tmpdir=$hive_home/tmp" \
         -Dlog4j.configurationFile=hive-log4j2.properties -classpath "$hive_home/conf:$classpath" \
         org.apache.hive.service.server.HiveServer2

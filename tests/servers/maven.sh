@@ -6,10 +6,10 @@ need_java() {
     need java openjdk-17-jre-headless
 }
 
-# Fills FOLDER/lib with the jars of each GROUP:ARTIFACT:VERSION and of what it depends on, less any -GROUP:ARTIFACT.
-# Where two need different versions of a jar, the nearer or else the earlier wins.
+# Fills FOLDER/lib with the jars of each GROUP:ARTIFACT:VERSION[:TYPE:CLASSIFIER] and of what it depends on, less any
+# -GROUP:ARTIFACT. Where two need different versions of a jar, the nearer or else the earlier wins.
 from_maven() {
-    local folder=$1 argument group artifact version exclusions="" dependencies=""
+    local folder=$1 argument group artifact version type classifier exclusions="" dependencies=""
     shift
     need mvn maven && mkdir -p "$folder" || return
     for argument; do
@@ -17,9 +17,10 @@ from_maven() {
         [[ $argument != -* ]] || exclusions+="<exclusion><groupId>$group</groupId><artifactId>$artifact</artifactId></exclusion>"
     done
     for argument; do
-        IFS=: read -r group artifact version <<<"$argument"
+        IFS=: read -r group artifact version type classifier <<<"$argument"
         [[ $argument == -* ]] || dependencies+="<dependency><groupId>$group</groupId><artifactId>$artifact</artifactId>
-            <version>$version</version><exclusions>$exclusions</exclusions></dependency>"
+            <version>$version</version><type>${type:-jar}</type><classifier>$classifier</classifier>
+            <exclusions>$exclusions</exclusions></dependency>"
     done
     cat >"$folder/pom.xml" <<XML
 <project>

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arrow::array::ArrayRef;
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::parse::{Decoder, is_plain};
@@ -43,8 +44,13 @@ pub trait ChangeLog: Send {
         Ok(vec![Readiness::Ready; tables.len()])
     }
 
-    /// Waits until there may be changes, or until `timeout` has passed.
-    async fn wait(&mut self, watched: &[WatchedTable], timeout: Duration) -> Result<()>;
+    /// Waits until there may be changes, and returns the time of the first. Returns `None` once `timeout` has passed.
+    async fn wait(&mut self, watched: &[WatchedTable], timeout: Duration) -> Result<Option<DateTime<Utc>>>;
+
+    /// Warns if the server keeps so much of the log for this reader that the disk may fill, or the log be given up.
+    async fn retention_warning(&mut self) -> Result<Option<Diagnostic>> {
+        Ok(None)
+    }
 
     /// Called just before each snapshot is taken.
     async fn prepare(&mut self) -> Result<()> {
@@ -113,7 +119,7 @@ pub struct ChangeSet {
     pub renames: Vec<Rename>,
     pub changes: u64,
     /// When the first change was committed.
-    pub since: Option<chrono::DateTime<chrono::Utc>>,
+    pub since: Option<DateTime<Utc>>,
     /// The memory left for keys. A table whose next key does not fit is treated as changed in all rows.
     pub bytes_left: usize,
 }

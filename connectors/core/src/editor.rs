@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use crate::sql::Joined;
-use crate::{Batches, Column, Load, ROW_ID, Result, Table, quote};
+use crate::{Batches, Column, Error, Load, ROW_ID, ReplicaKey, Result, Table, quote};
 
 /// The prefix of the control tables' names, in systems that keep them among the user's tables.
 pub const CONTROL_TABLE_PREFIX: &str = "_veilflow_cdc_";
@@ -95,6 +95,20 @@ pub trait Editor: Send {
 
     async fn drop_table(&mut self, table: &crate::TableName) -> Result<()>;
 
+    /// Adds a column to one of a replica's tables, with this text as the value of all existing rows. Returns `false` if
+    /// the system cannot do that without loading the table again.
+    async fn add_column(&mut self, _table: &Table, _column: &Column, _value: Option<&str>) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn add_foreign_key(&mut self, _key: &ReplicaKey) -> Result<()> {
+        Err(Error::internal("the system adds no foreign key to an existing table"))
+    }
+
+    async fn drop_foreign_key(&mut self, _key: &ReplicaKey) -> Result<()> {
+        Err(Error::internal("the system drops no foreign key from an existing table"))
+    }
+
     /// Drops the stages.
     async fn clear(&mut self) -> Result<()>;
 
@@ -107,7 +121,7 @@ impl dyn Editor + '_ {
     /// Counts the rows of a FROM clause.
     pub async fn count(&mut self, from: &str) -> Result<u64> {
         let rows = self.texts(&format!("SELECT count(*) FROM {from}"), 1).await?;
-        rows.concat().concat().parse().map_err(crate::Error::internal)
+        rows.concat().concat().parse().map_err(Error::internal)
     }
 }
 

@@ -125,6 +125,10 @@ impl Error {
         Self::new(message, "run again, when the migration is over").outage(Outage::Locked)
     }
 
+    pub fn replica_lacks(table: &crate::TableName) -> Self {
+        Self::new(format!("the target no longer has {table}"), "resume the table, which loads it again")
+    }
+
     /// For a row that exceeds [`crate::Budget::max_row_size`].
     pub fn row_too_large() -> Self {
         Self::new("a row is too large for the memory budget", "raise `--memory`, or exclude the largest column")

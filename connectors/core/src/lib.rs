@@ -18,6 +18,7 @@ pub mod error;
 mod failpoint;
 pub mod heartbeat;
 pub mod json;
+mod key_set;
 pub mod load;
 pub mod names;
 mod parallel;
@@ -56,11 +57,12 @@ pub use error::{ConstraintViolation, Diagnostic, Error, ErrorKind, Outage, Resul
 pub use failpoint::failpoint;
 /// Registers a [`Connector`] for the whole program: `register! { Connector { .. } }`.
 pub use inventory::submit as register;
+pub use key_set::KeySet;
 pub use names::{best_match, match_table_names};
 pub use parallel::in_parallel;
 pub use registry::{Connector, ConnectorOption, OptionValueKind, Side};
 pub use render::{exact_cast, texts};
-pub use replica::{LakeTarget, ReplicaFolder, ReplicaSource};
+pub use replica::{LakeTarget, ReplicaFolder, ReplicaKey, ReplicaPosition, ReplicaSource, RowChanges};
 pub use rows::{Comparison, Grammar, Link, LinkDirection, Order, QueryRunner, ROW_ID, RowFinder, RowSet, SortKey};
 pub use schema::{FollowSchema, SchemaChange};
 pub use server_error::ServerErrorKind;

@@ -246,6 +246,17 @@ impl Scan {
         Self { table, columns, schema: Arc::new(Schema::new(fields)), rows: None, with_ids: false }
     }
 
+    /// The scan that reads a load's columns back, as plain arrays.
+    pub fn of_load(load: &crate::Load) -> Self {
+        Self {
+            table: load.table.clone().into(),
+            columns: load.columns.clone(),
+            schema: load.schema(),
+            rows: None,
+            with_ids: false,
+        }
+    }
+
     /// Requests plain arrays, never dictionaries, for the table's columns that `is_wanted` selects.
     pub fn plain(self, is_wanted: impl Fn(usize) -> bool) -> Self {
         let fields =

@@ -48,6 +48,10 @@ pub trait Target: Send + Sync {
     /// area. A failure leaves nothing behind.
     async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>>;
 
+    /// Changes a trigger or a rule of this system so that it does not fire in a session that has called
+    /// [`crate::Editor::become_replica`].
+    fn mute_for_replica(&self, _trigger: &mut crate::Definition) {}
+
     /// `None` for a target that cannot hold a replica as files.
     fn lake(&self) -> Option<&dyn crate::LakeTarget> {
         None
@@ -144,6 +148,10 @@ pub struct TargetCapabilities {
     pub stores_definitions: bool,
     /// Whether mode `replace` rebuilds a table whose definition has changed.
     pub rebuilds_tables: bool,
+    /// Whether a table's foreign keys can be given only when the table is created.
+    pub has_inline_keys: bool,
+    /// Whether a replica's other tables can be changed while a run loads some.
+    pub loads_beside_edits: bool,
     /// Whether the target enforces every unique key and foreign key that its catalog lists.
     pub enforces_keys: bool,
     /// The name of the default schema, which [`TableName::schema`] omits.
@@ -166,6 +174,8 @@ impl TargetCapabilities {
         is_database: false,
         stores_definitions: false,
         rebuilds_tables: false,
+        has_inline_keys: false,
+        loads_beside_edits: false,
         enforces_keys: false,
         default_schema: "public",
         max_name_bytes: usize::MAX,

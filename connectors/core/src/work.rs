@@ -25,9 +25,15 @@ pub struct TargetWork {
     pub source_ids: Arc<HashSet<String>>,
     /// Whether to resume from what an earlier run of the same work has staged.
     pub resumes: bool,
+    /// The tables, by their names in the source, that a replica has besides the loads. Definitions may refer to them.
+    pub kept_tables: Vec<TableName>,
 }
 
 impl TargetWork {
+    pub fn is_for_replica(&self) -> bool {
+        self.options.follow_schema == FollowSchema::Loaded
+    }
+
     /// Returns a hash that is equal for two runs whose staging areas would be the same. It includes the `Debug` output
     /// of several types, so renaming those types or their fields changes it.
     pub fn digest(&self) -> String {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use object_store::ObjectMeta;
 use tokio::sync::OnceCell;
-use veilflow_connectors::{Column, Result, Table};
+use veilflow_connectors::{Column, Result, RowSet, Table};
 
 use crate::blob::Blob;
 use crate::formats::reader::{FormatReader, Piece};
@@ -43,6 +43,8 @@ pub struct DataFile {
     /// The partition columns and their values, from the names of the file's folders.
     pub partition_values: Vec<(String, Option<String>)>,
     pub pieces: OnceCell<Vec<Piece>>,
+    /// The numbers of the rows that the file still has, but that are no longer in the table.
+    pub deleted_rows: Option<Arc<RowSet>>,
 }
 
 impl DataFile {

@@ -7,14 +7,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use tokio::task::spawn_blocking;
 use veilflow_connectors::{
-    Budget, Catalog, Column, Definitions, Diagnostic, Error, ErrorKind, Result, Table, TableName, Type,
+    Budget, Catalog, Column, Definitions, Diagnostic, Error, ErrorKind, Result, RowSet, Table, TableName, Type,
 };
 
 use crate::blob::Blob;
 use crate::data_file::{DataFile, FileLocation};
-use crate::formats::{FooterCache, OpenContext, ReadOptions, sheets};
+use crate::delta::DeltaLog;
+use crate::formats::{Cipher, FooterCache, OpenContext, ReadOptions, sheets};
 use crate::manifest::{self, Entry, Manifest};
-use crate::{Format, Store, StoreLocation, delta, lake_formats, layout, partitions};
+use crate::{Format, Store, StoreLocation, lake_formats, layout, partitions};
 
 /// Files are opened concurrently, because each open waits for the store.
 const MAX_CONCURRENT_OPENS: usize = 8;
@@ -39,6 +40,7 @@ pub struct UnopenedFile {
     pub partition_values: Vec<(String, Option<String>)>,
     /// See [`OpenContext::guards_all_text`].
     pub guards_all_text: bool,
+    pub deleted_rows: Option<Arc<RowSet>>,
 }
 
 impl UnopenedFile {
@@ -49,7 +51,7 @@ impl UnopenedFile {
     }
 
     fn at(location: FileLocation, format: Option<Format>) -> Self {
-        Self { location, format, blake3: None, partition_values: Vec::new(), guards_all_text: true }
+        Self { location, format, blake3: None, partition_values: Vec::new(), guards_all_text: true, deleted_rows: None }
     }
 
     /// Finds a file that a manifest or a log lists, and checks its size.
@@ -61,7 +63,7 @@ impl UnopenedFile {
     }
 
     async fn open(self, context: OpenContext) -> Result<DataFile> {
-        let Self { location, format, blake3, partition_values, guards_all_text } = self;
+        let Self { location, format, blake3, partition_values, guards_all_text, deleted_rows } = self;
         let context = OpenContext { guards_all_text, ..context };
         let blob = location.open().await?;
         let opened = spawn_blocking(move || {
@@ -69,7 +71,7 @@ impl UnopenedFile {
             format.open(&blob, &context).map(|reader| (format, reader))
         });
         let (format, reader) = opened.await??;
-        Ok(DataFile { location, format, reader, blake3, partition_values, pieces: Default::default() })
+        Ok(DataFile { location, format, reader, blake3, partition_values, pieces: Default::default(), deleted_rows })
     }
 }
 
@@ -133,6 +135,16 @@ impl Discovered {
         finder.add(table.name.clone(), Ok((table, files)));
         Ok(finder.discovered)
     }
+}
+
+/// Opens the files of a table whose definition is already known.
+pub async fn open_files(
+    table: &TableName,
+    files: Vec<UnopenedFile>,
+    cipher: Option<Cipher>,
+    budget: Budget,
+) -> Result<Arc<[DataFile]>> {
+    Ok(TableFinder::new(ReadOptions::with_cipher(cipher), budget).open(table, true, files).await?.into())
 }
 
 /// Copies standard input to a temporary file, because a run reads its source more than once.
@@ -355,8 +367,18 @@ impl TableFinder {
     }
 
     async fn delta_table(&self, store: &Store, folder: &str, name: TableName) -> Result<(Table, Vec<DataFile>)> {
-        let (table, unopened_files) = delta::files(store, folder, name).await?;
-        self.open(&table.name, true, unopened_files).await.map(|files| (table, files))
+        let log = DeltaLog::open(store, folder).await?;
+        let table = log.readable_table(&name)?;
+        let mut unopened_files = Vec::new();
+        for file in log.files() {
+            let deleted_rows = log.deleted_rows(&file).await?.map(Arc::new);
+            unopened_files.push(UnopenedFile { deleted_rows, ..log.unopened(store, &file).await? });
+        }
+        let mut files = self.open(&name, true, unopened_files).await?;
+        if let Some(mapping) = log.column_mapping()? {
+            files.iter_mut().try_for_each(|file| mapping.apply_to(file))?;
+        }
+        Ok((table, files))
     }
 }
 

@@ -7,7 +7,6 @@ mod commit;
 mod data_file;
 mod declaration;
 mod delta;
-mod delta_features;
 mod discover;
 mod dump;
 mod existing_rows;

@@ -1,9 +1,11 @@
 //! Stores the state of a replica that is not an SQL database in a folder, and appends to a change log there.
 
+use crate::discover::{UnopenedFile, open_files};
+use crate::scan::read_files;
 use async_trait::async_trait;
-use object_store::ObjectStoreExt;
+use futures::{StreamExt, stream};
 use veilflow_connectors::recast::{recast, recast_load};
-use veilflow_connectors::{Batches, Load, ReplicaFolder, Result};
+use veilflow_connectors::{Batches, Load, ReplicaFolder, Result, Scan};
 
 use crate::layout::folder_name;
 use crate::{Format, Lease, StoreLocation, WriteOptions, write_files};
@@ -30,10 +32,25 @@ impl ReplicaFolder for LakeReplicaFolder {
 
     async fn write(&self, name: &str, bytes: Option<Vec<u8>>) -> Result<()> {
         let store = self.place.open()?;
-        let path = store.path(name)?;
-        let Some(bytes) = bytes else { return store.remove(vec![path]).await };
-        store.objects.put(&path, bytes.into()).await.map_err(|error| store.failed("write", name, &error))?;
-        self.sync(name)
+        match bytes {
+            Some(bytes) => store.write_durably(name, bytes).await,
+            None => store.remove(vec![store.path(name)?]).await,
+        }
+    }
+
+    async fn read_entries(&self, load: &Load) -> Result<Batches> {
+        let Some(WriteOptions { cipher, budget, .. }) = self.change_log_options else {
+            return Ok(stream::empty().boxed());
+        };
+        let store = self.place.open()?;
+        let stored = recast_load(load, |column| Format::Parquet.storage_type(&column.ty));
+        let files = store.list(&folder_name(&load.table.name)).await?.into_iter();
+        let files = files
+            .filter(|file| file.location.extension() == Some("parquet"))
+            .map(|file| UnopenedFile::new(&store, file));
+        let files = open_files(&stored.table.name, files.collect(), cipher, budget).await?;
+        let range = 0..files.len();
+        Ok(recast(read_files(files, &Scan::of_load(&stored), (range, 0), budget), &stored, load, Default::default()))
     }
 
     async fn append(&self, load: &Load, round: u64, batches: Batches) -> Result<()> {
@@ -41,15 +58,8 @@ impl ReplicaFolder for LakeReplicaFolder {
         let stored = recast_load(load, |column| Format::Parquet.storage_type(&column.ty));
         let batches = recast(batches, load, &stored, Default::default());
         let folder = folder_name(&load.table.name);
-        let files =
-            write_files(&self.place.open()?, &folder, (round as usize, ""), &stored, batches, write_options).await?;
-        files.iter().try_for_each(|file| self.sync(&file.path))
-    }
-}
-
-impl LakeReplicaFolder {
-    fn sync(&self, name: &str) -> Result<()> {
-        let StoreLocation::Local(path) = self.place.join(name) else { return Ok(()) };
-        path.ancestors().take(2).filter(|ancestor| ancestor.exists()).try_for_each(veilflow_connectors::disk::sync)
+        let store = self.place.open()?;
+        let files = write_files(&store, &folder, (round as usize, ""), &stored, batches, write_options).await?;
+        files.iter().try_for_each(|file| store.sync(&file.path))
     }
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
-use arrow::compute::concat_batches;
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::Schema;
 use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::parse::Decoder;
@@ -41,6 +42,9 @@ pub async fn read_pieces(
     let constants = missing.iter().map(|&position| constant_value(file, scan, position)).collect::<Result<Vec<_>>>()?;
     let mut next_id = scan.with_ids.then_some(first_id as i64);
     let pieces = &file.pieces().await?[range];
+    let mut next_row =
+        pieces.first().map_or(0, |piece| piece.range.start) + window.as_ref().map_or(0, |window| window.start as u64);
+    let deleted_rows = file.deleted_rows.clone();
     let batches = file.reader.read(ReadRequest { blob, scan: &file_scan, pieces, window, budget })?;
     let schema = scan.extended(next_id.map(|_| Type::signed(64))).schema;
     let mut complete = move |batch: RecordBatch| {
@@ -54,7 +58,12 @@ pub async fn read_pieces(
             columns.push(Arc::new(Int64Array::from_iter_values((*next_id..).take(rows))));
             *next_id += rows as i64;
         }
-        batch_of(schema.clone(), columns, rows)
+        let batch = batch_of(schema.clone(), columns, rows)?;
+        let Some(deleted_rows) = &deleted_rows else { return Ok(batch) };
+        let first_row = next_row;
+        next_row += rows as u64;
+        let is_kept = BooleanBuffer::collect_bool(rows, |row| !deleted_rows.contains(first_row + row as u64));
+        filter_record_batch(&batch, &is_kept.into()).map_err(Error::internal)
     };
     Ok(stream::iter(batches.map(move |batch| complete(batch?))).boxed())
 }

@@ -176,7 +176,10 @@ impl Source for FileSource {
 
     fn supports_verbatim(&self, table: &Table, column: usize) -> bool {
         let files = self.files(table);
-        !files.is_empty() && files.iter().all(|file| file.reader.travels_verbatim(&table.columns[column], self.budget))
+        !files.is_empty()
+            && files.iter().all(|file| {
+                file.deleted_rows.is_none() && file.reader.travels_verbatim(&table.columns[column], self.budget)
+            })
     }
 
     fn may_have_type_mismatch(&self, ty: &Type) -> bool {

@@ -200,6 +200,18 @@ impl Store {
         }
     }
 
+    /// Writes a whole small file, which survives a loss of power once this returns.
+    pub async fn write_durably(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
+        self.objects.put(&self.path(path)?, bytes.into()).await.map_err(|error| self.failed("write", path, &error))?;
+        self.sync(path)
+    }
+
+    /// Flushes a local file and its folder to the disk.
+    pub fn sync(&self, path: &str) -> Result<()> {
+        let StoreLocation::Local(path) = self.place.join(path) else { return Ok(()) };
+        path.ancestors().take(2).filter(|ancestor| ancestor.exists()).try_for_each(veilflow_connectors::disk::sync)
+    }
+
     /// Removes files, and the local folders that this leaves empty.
     pub async fn remove_files(&self, paths: &[String]) -> Result<()> {
         self.remove(paths.iter().map(|path| self.path(path)).collect::<Result<_>>()?).await?;

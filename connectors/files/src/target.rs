@@ -9,8 +9,8 @@ use veilflow_connectors::recast::{recast, recast_load};
 use veilflow_connectors::schema::Migration;
 use veilflow_connectors::{
     Archive, ArchiveTarget, Batches, Budget, ChunkId, Diagnostic, Error, LakeTarget, Load, Mode, Receipt,
-    ReplicaFolder, Result, Source, Staging, TableName, Target, TargetCapabilities, TargetCheck, TargetWork,
-    WrittenFile,
+    ReplicaFolder, ReplicaPosition, Result, RowChanges, Source, Staging, TableName, Target, TargetCapabilities,
+    TargetCheck, TargetWork, WrittenFile,
 };
 
 use crate::commit::{self, CommitProtocol, FolderContents};
@@ -90,13 +90,12 @@ impl FolderTarget {
         name: (usize, &str),
         batches: Batches,
     ) -> Result<Vec<WrittenFile>> {
-        let write_options = WriteOptions {
-            format: self.format.data_file_format(),
-            compression: work.options.compression,
-            budget: self.budget,
-            cipher: self.cipher,
-        };
+        let write_options = self.write_options(work.options.compression);
         write_files(store, &folder_name(&load.table.name), name, load, batches, write_options).await
+    }
+
+    pub fn write_options(&self, compression: Option<&'static str>) -> WriteOptions {
+        WriteOptions { format: self.format.data_file_format(), compression, budget: self.budget, cipher: self.cipher }
     }
 
     fn conflicts(&self, work: &TargetWork, load: &Load, contents: &FolderContents) -> Vec<Diagnostic> {
@@ -140,6 +139,8 @@ impl Target for FolderTarget {
             writers: self.budget.workers(),
             can_resume: self.protocol.can_resume(),
             has_partitions: true,
+            rebuilds_tables: self.format == Format::Delta,
+            loads_beside_edits: self.format == Format::Delta,
             stores_definitions: self.format != Format::Delta,
             compressions: self.format.compressions(),
             ..TargetCapabilities::PLAIN
@@ -206,12 +207,14 @@ impl Target for FolderTarget {
 #[async_trait]
 impl LakeTarget for FolderTarget {
     fn replica_folder(&self) -> Box<dyn ReplicaFolder> {
-        let write_options =
-            WriteOptions { format: self.format, compression: None, budget: self.budget, cipher: self.cipher };
         Box::new(LakeReplicaFolder {
             place: self.place.clone(),
-            change_log_options: (self.format == Format::Parquet).then_some(write_options),
+            change_log_options: (self.format == Format::Parquet).then(|| self.write_options(None)),
         })
+    }
+
+    async fn update_table(&self, changes: RowChanges, at: ReplicaPosition<'_>) -> Result<()> {
+        crate::delta::update_table(self, &self.place.open()?, changes, at).await
     }
 
     async fn drop_table(&self, table: &TableName) -> Result<()> {

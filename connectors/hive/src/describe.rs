@@ -23,6 +23,10 @@ pub fn tables(session: &mut dyn Session) -> Result<Vec<String>> {
     Ok(session.texts("SHOW TABLES", 1)?.concat())
 }
 
+pub fn has_transactions(session: &mut dyn Session) -> Result<bool> {
+    Ok(session.texts("SET hive.txn.manager", 1)?.concat().concat().ends_with("DbTxnManager"))
+}
+
 /// Lists a table's partitions, each as `column=value` pairs separated by slashes.
 pub fn partitions(session: &mut dyn Session, table: &str) -> Result<Vec<String>> {
     Ok(session.texts(&format!("SHOW PARTITIONS {}", HIVE.quote(table)), 1)?.concat())
@@ -65,8 +69,15 @@ impl TableDescription {
 
     /// Whether the table's rows are exactly the rows of the Parquet files in its folder.
     pub fn is_plain_parquet(&self) -> bool {
-        self.attribute("InputFormat").ends_with("MapredParquetInputFormat")
-            && !self.attribute("transactional").eq_ignore_ascii_case("true")
+        self.attribute("InputFormat").ends_with("MapredParquetInputFormat") && !self.is_transactional()
+    }
+
+    fn is_transactional(&self) -> bool {
+        self.attribute("transactional").eq_ignore_ascii_case("true")
+    }
+
+    pub fn supports_merge(&self) -> bool {
+        self.is_transactional() && self.attribute("transactional_properties") != "insert_only"
     }
 
     pub fn kept(&self) -> Option<StoredTableMetadata> {

@@ -1,6 +1,7 @@
 //! Connects to Apache Hive through HiveServer2. Bulk data moves as Parquet files in the warehouse.
 
 mod describe;
+mod replica;
 mod session;
 mod source;
 mod staging;

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use veilflow_connectors::editor::CONTROL_TABLE_PREFIX;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
@@ -31,13 +32,29 @@ pub struct HiveStaging {
 }
 
 /// Drops the staging tables whose names start with `prefix`, together with their files.
-fn drop_staging_tables(session: &mut dyn Session, prefix: &str) -> Result<()> {
-    let mut staging_tables = describe::tables(session)?.into_iter().filter(|table| table.starts_with(prefix));
+pub fn drop_staging_tables(session: &mut dyn Session, prefix: &str) -> Result<()> {
+    let mut staging_tables = describe::tables(session)?
+        .into_iter()
+        .filter(|table| table.starts_with(prefix) && !table.starts_with(CONTROL_TABLE_PREFIX));
     staging_tables.try_for_each(|table| session.execute(&format!("DROP TABLE {} PURGE", HIVE.quote(&table))))
 }
 
 /// The DDL for an external table. Dropping the table deletes its files, as it would for a managed table.
-fn create_table_sql(name: &str, columns: &[(String, String)], partition_by: &[String], location: &str) -> String {
+pub fn create_table_sql(name: &str, columns: &[(String, String)], partition_by: &[String], location: &str) -> String {
+    format!(
+        "CREATE EXTERNAL TABLE {} {} STORED AS PARQUET LOCATION {} TBLPROPERTIES ('external.table.purge' = 'true')",
+        HIVE.quote(name),
+        column_clauses(columns, partition_by),
+        HIVE.literal(location)
+    )
+}
+
+/// The name and the Hive type of each of a load's columns.
+pub fn columns_of(load: &Load) -> Vec<(String, String)> {
+    load.carried().map(|column| (column.name.clone(), type_name(&column.ty))).collect()
+}
+
+fn column_clauses(columns: &[(String, String)], partition_by: &[String]) -> String {
     let declare = |(name, ty): &(String, String)| format!("{} {ty}", HIVE.quote(name));
     let data_columns = columns.iter().filter(|(name, _)| !partition_by.contains(name));
     let data_columns = data_columns.map(declare).collect::<Vec<_>>().join(", ");
@@ -45,17 +62,12 @@ fn create_table_sql(name: &str, columns: &[(String, String)], partition_by: &[St
     let partition_columns = partition_columns.map(declare).collect::<Vec<_>>().join(", ");
     let partition_clause =
         if partition_columns.is_empty() { String::new() } else { format!("PARTITIONED BY ({partition_columns})") };
-    let name = HIVE.quote(name);
-    let location = HIVE.literal(location);
-    format!(
-        "CREATE EXTERNAL TABLE {name} ({data_columns}) {partition_clause} STORED AS PARQUET LOCATION {location} \
-         TBLPROPERTIES ('external.table.purge' = 'true')"
-    )
+    format!("({data_columns}) {partition_clause}")
 }
 
 /// Rejects values that Hive would change: a date outside its range becomes another date, and an empty partition value
 /// becomes NULL.
-fn check_values(batch: RecordBatch, load: &Load) -> Result<RecordBatch> {
+pub fn check_values(batch: RecordBatch, load: &Load) -> Result<RecordBatch> {
     const SUPPORTED_DAYS: std::ops::Range<i64> = -719_162..2_932_897;
     for (position, (values, column)) in batch.columns().iter().zip(load.carried()).enumerate() {
         let problem = match column.ty {
@@ -133,9 +145,12 @@ impl HiveStaging {
         fail_on_blocking(diagnostics)?;
         self.placements = placements;
         for (index, Placement { load, .. }) in self.placements.iter().enumerate() {
-            let columns: Vec<_> = load.carried().map(|column| (column.name.clone(), type_name(&column.ty))).collect();
-            let sql =
-                create_table_sql(&self.staging_table(index), &columns, &load.partition_names(), &self.location(index));
+            let sql = create_table_sql(
+                &self.staging_table(index),
+                &columns_of(load),
+                &load.partition_names(),
+                &self.location(index),
+            );
             let created = self.target.pool.run(move |session| session.execute(&sql)).await;
             created.map_err(|error| error.in_table(&load.table.name))?;
         }
@@ -236,6 +251,20 @@ impl TableLoader<'_> {
             .execute(&format!("INSERT {into_or_overwrite} TABLE {} {partition_clause} {select}", HIVE.quote(table)))
     }
 
+    /// Copies the staged rows into a hidden table that supports MERGE, and returns its name.
+    fn copy_to_transactional_table(&mut self) -> Result<String> {
+        let load = &self.placement.load;
+        let name = format!("{}_acid", self.stage);
+        // Without the property, ORC would move the dates that the Julian calendar skips.
+        self.session.execute(&format!(
+            "CREATE TABLE {} {} STORED AS ORC TBLPROPERTIES ('transactional' = 'true', 'orc.proleptic.gregorian' = 'true')",
+            HIVE.quote(&name),
+            column_clauses(&columns_of(load), &load.partition_names())
+        ))?;
+        let table = TableDescription::of(self.session, &name)?;
+        self.insert("INTO", &name, &table, &self.select(&table, &HIVE.quote(&self.stage))).map(|()| name)
+    }
+
     fn record_definition(&mut self, table: &str) -> Result<()> {
         let Placement { load, mask_record, .. } = self.placement;
         let properties = definition_property(&load.table, mask_record.as_deref());
@@ -300,8 +329,11 @@ impl TableByTable for HiveStaging {
     async fn create(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
         let stage = self.staging_table(index);
         let name = placement.system_plan.name.clone();
+        let is_for_replica = self.work.is_for_replica();
         self.with_loader(index, placement, move |loader| {
-            loader.record_definition(&stage).and_then(|()| loader.rename(&stage, &name))
+            let is_transactional = is_for_replica && describe::has_transactions(loader.session)?;
+            let table = if is_transactional { loader.copy_to_transactional_table()? } else { stage };
+            loader.record_definition(&table).and_then(|()| loader.rename(&table, &name))
         })
         .await
     }
@@ -312,9 +344,9 @@ impl TableByTable for HiveStaging {
     }
 
     async fn undo_create(&self, index: usize, placement: &Placement<TablePlan>) -> Result<()> {
-        let stage = self.staging_table(index);
+        let hidden = format!("{}_undone", self.staging_table(index));
         let name = placement.system_plan.name.clone();
-        self.with_loader(index, placement, move |loader| loader.rename(&name, &stage)).await
+        self.with_loader(index, placement, move |loader| loader.rename(&name, &hidden)).await
     }
 }
 

@@ -1,15 +1,16 @@
 //! Inspects a target database, and plans how to write each table.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use veilflow_connectors::load::{Action, Decision, Inspection, Placement, TableState, decide};
 use veilflow_connectors::recast::recast_load;
 use veilflow_connectors::{
-    Budget, Column, Diagnostic, Endpoint, Error, LakeTarget, Load, Mode, ReplicaFolder, Result, Source, Staging, Table,
-    TableName, Target, TargetCapabilities, TargetCheck, TargetWork, Type,
+    Budget, Column, Diagnostic, Endpoint, Error, LakeTarget, Load, Mode, Result, Source, Staging, Table, TableName,
+    Target, TargetCapabilities, TargetCheck, TargetWork, Type,
 };
-use veilflow_files::{Format, LakeReplicaFolder, StoreLocation};
+use veilflow_files::{Format, StoreLocation};
 use veilflow_sql::{CurrentDatabase, Pool, Session, open};
 
 use crate::describe::{self, TableDescription};
@@ -27,6 +28,8 @@ pub struct HiveTarget {
     /// The URL by which the server knows that folder.
     pub warehouse_location: String,
     pub budget: Budget,
+    /// The control tables that are known to exist.
+    pub control_tables: Arc<Mutex<HashSet<String>>>,
 }
 
 #[derive(Clone)]
@@ -58,7 +61,7 @@ impl HiveTarget {
             StoreLocation::Local(_) => format!("file://{}", warehouse.identity()),
             StoreLocation::Cloud { .. } => warehouse.to_string(),
         };
-        Ok(Self { server, pool, identity, warehouse, warehouse_location, budget })
+        Ok(Self { server, pool, identity, warehouse, warehouse_location, budget, control_tables: Arc::default() })
     }
 
     pub async fn inspect(&self, work: &Arc<TargetWork>) -> Result<Inspection<TablePlan>> {
@@ -202,17 +205,5 @@ impl Target for HiveTarget {
 
     async fn prepare(&self, work: &Arc<TargetWork>) -> Result<Arc<dyn Staging>> {
         Ok(Arc::new(HiveStaging::open(self.clone(), work.clone()).await?))
-    }
-}
-
-#[async_trait]
-impl LakeTarget for HiveTarget {
-    fn replica_folder(&self) -> Box<dyn ReplicaFolder> {
-        Box::new(LakeReplicaFolder { place: self.warehouse.clone(), change_log_options: None })
-    }
-
-    async fn drop_table(&self, table: &TableName) -> Result<()> {
-        let sql = format!("DROP TABLE IF EXISTS {}", HIVE.quote(&self.name_in_copy(table).name));
-        self.pool.run(move |session| session.execute(&sql)).await
     }
 }

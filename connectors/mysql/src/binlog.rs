@@ -2,6 +2,7 @@
 //!
 //! Each read opens a new stream at the last position. Nothing is created in the source.
 
+use chrono::{DateTime, Utc};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -235,19 +236,19 @@ impl ChangeLog for Binlog {
         Ok(new_start)
     }
 
-    async fn wait(&mut self, watched: &[WatchedTable], timeout: Duration) -> Result<()> {
+    async fn wait(&mut self, watched: &[WatchedTable], timeout: Duration) -> Result<Option<DateTime<Utc>>> {
         let started = Instant::now();
         while started.elapsed() < timeout {
             if self.with_connection(end_position).await? != self.position {
                 let reader = self.read(EventReader::new(&self.scope, watched, None, 0)).await?;
                 if reader.has_relevant_event {
-                    break;
+                    return Ok(Some(Utc::now()));
                 }
                 self.position = reader.position;
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
-        Ok(())
+        Ok(None)
     }
 
     fn parallel_snapshot_stops_writers(&self) -> bool {

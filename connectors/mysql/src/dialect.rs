@@ -228,6 +228,10 @@ pub const MYSQL: Dialect = Dialect {
         actions: [&["CASCADE", "SET NULL", "RESTRICT"]; 2],
         identity: Some("AUTO_INCREMENT"),
         restart: Some(|_, table, _, next| format!("ALTER TABLE {table} AUTO_INCREMENT = {next}")),
+        muted_triggers: Some(veilflow_sql::TriggerMuting {
+            guard: crate::triggers::guard,
+            mute: "SET @veilflow_loads = 1",
+        }),
         update: UpdateSyntax::Join,
         same: |left, right| format!("({left} <=> {right} AND CAST({left} AS BINARY) <=> CAST({right} AS BINARY))"),
         isolation: "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",

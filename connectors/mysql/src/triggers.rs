@@ -103,6 +103,14 @@ pub fn definition(session: &mut dyn Session, trigger: &str) -> Result<[String; 2
     ])
 }
 
+/// Adds the guard to the statement, among these, that creates a trigger. The statements before it set the SQL mode.
+pub fn guard(statements: &mut [String]) {
+    let Some(at) = statements.iter().position(|sql| sql.starts_with("CREATE")) else { return };
+    if let Some(guarded) = with_load_guard(&statements[at], &statements[..at].concat()) {
+        statements[at] = guarded;
+    }
+}
+
 fn with_load_guard(create: &str, settings: &str) -> Option<String> {
     let words = tokenize_in_mode(settings, create);
     let head =

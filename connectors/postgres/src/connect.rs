@@ -151,8 +151,8 @@ impl Session {
 /// One of the hosts that the settings list, with its TLS mode and a pool of idle sessions.
 pub struct Server {
     settings: Settings,
-    host: Host,
-    tls: MakeRustlsConnect,
+    pub host: Host,
+    pub tls: MakeRustlsConnect,
     ssl_mode: SslMode,
     idle: Mutex<Vec<Session>>,
 }
@@ -317,7 +317,7 @@ impl Server {
         Ok(Session { client, info: ServerInfo::default(), read_limit, _socket: socket })
     }
 
-    async fn open_tcp(&self) -> std::io::Result<TcpStream> {
+    pub async fn open_tcp(&self) -> std::io::Result<TcpStream> {
         let socket =
             TcpStream::connect((self.host.address.as_deref().unwrap_or(&self.host.name), self.host.port)).await?;
         socket.set_nodelay(true)?;

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use tokio_postgres::SimpleQueryMessage;
 use veilflow_connectors::editor::{control_definition, stage_columns, stage_name};
-use veilflow_connectors::sql::literal;
-use veilflow_connectors::{Batches, Column, Editor, Error, Load, Result, Table, TransactionStep, Type};
+use veilflow_connectors::sql::{default_value, foreign_key, literal, quote};
+use veilflow_connectors::{Batches, Column, Editor, Error, Load, ReplicaKey, Result, Table, TransactionStep, Type};
 
 use crate::connect::{RESET_TO_CLIENT_DEFAULTS, Session};
 use crate::create::ADD_EXTENSION_SCHEMAS;
 use crate::error::describe_on_values;
-use crate::qualified;
 use crate::writer::TableWriter;
+use crate::{ddl, qualified};
 
 pub struct PostgresEditor {
     session: Session,
@@ -166,7 +166,40 @@ impl Editor for PostgresEditor {
     }
 
     async fn drop_table(&mut self, table: &veilflow_connectors::TableName) -> Result<()> {
-        self.execute(&format!("DROP TABLE IF EXISTS {}", qualified(table))).await
+        self.execute("BEGIN; SET LOCAL search_path = ''").await?;
+        let dropped = crate::rebuild::drop_replica_table(&self.session, table).await;
+        self.execute(if dropped.is_ok() { "COMMIT" } else { "ROLLBACK" }).await.and(dropped)
+    }
+
+    /// A constant default fills the existing rows without rewriting them.
+    async fn add_column(&mut self, table: &Table, column: &Column, value: Option<&str>) -> Result<bool> {
+        if value.is_some() && column.native_in(crate::SYSTEM).is_none() {
+            return Ok(false);
+        }
+        let table = qualified(&table.name);
+        let clause = ddl::column_with_type(&column.name, &ddl::column_type(column), column, &Default::default());
+        let value = value.map_or("NULL".into(), literal);
+        let not_null = if column.nullable { "" } else { "NOT NULL" };
+        let default = column
+            .default
+            .as_ref()
+            .map_or("DROP DEFAULT".into(), |default| format!("SET DEFAULT {}", default_value(default)));
+        let name = quote(&column.name);
+        let sql = format!(
+            "ALTER TABLE {table} ADD {clause} DEFAULT {value} {not_null}; ALTER TABLE {table} ALTER {name} {default}"
+        );
+        self.execute(&sql).await.map(|()| true)
+    }
+
+    async fn add_foreign_key(&mut self, ReplicaKey { table, key, timing }: &ReplicaKey) -> Result<()> {
+        let clause = foreign_key(key, &qualified(&key.parent));
+        let validity = if key.enforced { "" } else { "NOT VALID" };
+        self.execute(&format!("ALTER TABLE {} ADD {clause} {timing} {validity}", qualified(table))).await
+    }
+
+    async fn drop_foreign_key(&mut self, ReplicaKey { table, key, .. }: &ReplicaKey) -> Result<()> {
+        let name = quote(key.name.as_deref().unwrap_or_default());
+        self.execute(&format!("ALTER TABLE {} DROP CONSTRAINT {name}", qualified(table))).await
     }
 
     async fn clear(&mut self) -> Result<()> {

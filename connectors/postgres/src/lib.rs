@@ -39,6 +39,8 @@ mod target;
 mod target_state;
 mod tls;
 mod transfer;
+#[cfg(unix)]
+mod tunnel;
 mod types;
 mod writer;
 
@@ -102,7 +104,7 @@ impl Endpoint for Settings {
 
     async fn open_log(&self, task: &str) -> Result<Box<dyn veilflow_connectors::ChangeLog>> {
         let (server, session) = Server::find(self).await?;
-        Ok(Box::new(log::ReplicationSlot::new(server.replication(task), session)))
+        Ok(Box::new(log::ReplicationSlot::new(server.into(), task, session)))
     }
 
     async fn open_editor(&self) -> Result<Box<dyn veilflow_connectors::Editor>> {

@@ -315,7 +315,7 @@ impl PostgresLoadPlan {
             missing_collations: database.missing_collations.clone(),
             lacks_virtual_columns: session.info.version < 18,
             lacks_superuser: !database.is_superuser,
-            relocated_names: database.relocated_names(&definitions),
+            relocated_names: [database.relocated_names(&definitions), names_of_kept_tables(work)].concat(),
             differing_types: HashSet::new(),
         };
         let mut existing = ExistingObjects::new(work, &definitions, ids, present, &gaps);
@@ -373,6 +373,14 @@ impl PostgresLoadPlan {
         let schemas = schemas.into_keys().collect();
         Ok((Self { schema_plan, target_state, migration, rebuild, keys: existing.keys, schemas, snapshot }, verdict))
     }
+}
+
+/// The name in the source and in the target of each table that a replica keeps in another schema.
+fn names_of_kept_tables(work: &TargetWork) -> Vec<(QualifiedName, QualifiedName)> {
+    let names = |table: &veilflow_connectors::TableName| {
+        Some(((schema_of(table).into(), table.name.clone()), (work.options.schema.clone()?, table.name.clone())))
+    };
+    work.kept_tables.iter().filter_map(names).collect()
 }
 
 /// Warns about function bodies that may use an old name. Only schema-qualified table names in a body are rewritten.

@@ -2,14 +2,16 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
 use veilflow_connectors::sql::{literal, quote};
 use veilflow_connectors::{ChangeLog, ChangeSet, Diagnostic, Error, Readiness, Result, Source, Table, WatchedTable};
 
-use crate::connect::Session;
+use crate::connect::{Server, Session};
 use crate::pgoutput::RelationCache;
 use crate::{EPOCH_MICROSECONDS, number_array, qualified};
 
@@ -17,7 +19,10 @@ use crate::{EPOCH_MICROSECONDS, number_array, qualified};
 const MAX_PENDING_BYTES: usize = 16 << 20;
 
 pub struct ReplicationSlot {
+    server: Arc<Server>,
     config: ReplicationConfig,
+    #[cfg(unix)]
+    tunnel: Option<crate::tunnel::Tunnel>,
     session: Session,
     client: Option<ReplicationClient>,
     relations: RelationCache,
@@ -57,9 +62,12 @@ fn describe_stream_error(error: PgWireError) -> Error {
 }
 
 impl ReplicationSlot {
-    pub fn new(config: ReplicationConfig, session: Session) -> Self {
+    pub fn new(server: Arc<Server>, task: &str, session: Session) -> Self {
         Self {
-            config,
+            config: server.replication(task),
+            server,
+            #[cfg(unix)]
+            tunnel: None,
             session,
             client: None,
             relations: RelationCache::default(),
@@ -99,8 +107,7 @@ impl ReplicationSlot {
                         touched
                     }
                 };
-                touched.since =
-                    touched.since.or(chrono::DateTime::from_timestamp_micros(committed + EPOCH_MICROSECONDS));
+                touched.since = touched.since.or(DateTime::from_timestamp_micros(committed + EPOCH_MICROSECONDS));
                 self.relations
                     .read(&data, watched, touched)
                     .ok_or_else(|| Error::internal("a change cannot be decoded"))?;
@@ -233,8 +240,12 @@ impl ChangeLog for ReplicationSlot {
             self.session.run(&format!("ALTER PUBLICATION {slot} SET (publish_generated_columns = stored)")).await?;
         }
         self.end = new_position.as_deref().or(position).unwrap_or_default().parse().map_err(Error::internal)?;
-        self.config.start_lsn = self.end;
-        let mut client = ReplicationClient::connect(self.config.clone()).await.map_err(describe_stream_error)?;
+        let mut config = self.config.clone().with_start_lsn(self.end);
+        #[cfg(unix)]
+        if matches!(config.tls.mode, pgwire_replication::SslMode::VerifyCa) && !config.is_unix_socket() {
+            self.tunnel = Some(crate::tunnel::Tunnel::open(self.server.clone(), &mut config)?);
+        }
+        let mut client = ReplicationClient::connect(config).await.map_err(describe_stream_error)?;
         client.wait_started().await.map_err(describe_stream_error)?;
         self.client = Some(client);
         Ok(new_position)
@@ -282,7 +293,7 @@ impl ChangeLog for ReplicationSlot {
         self.check_not_synchronous().await
     }
 
-    async fn wait(&mut self, watched: &[WatchedTable], max_wait: Duration) -> Result<()> {
+    async fn wait(&mut self, watched: &[WatchedTable], max_wait: Duration) -> Result<Option<DateTime<Utc>>> {
         let deadline = tokio::time::Instant::now() + max_wait;
         self.relations.clear_key_cache();
         while self.pending.is_none()
@@ -290,7 +301,25 @@ impl ChangeLog for ReplicationSlot {
         {
             self.handle_event(event?, watched, None)?;
         }
-        Ok(())
+        Ok(self.pending.as_ref().map(|(changes, ..)| changes.since.unwrap_or_else(Utc::now)))
+    }
+
+    async fn retention_warning(&mut self) -> Result<Option<Diagnostic>> {
+        let query = format!(
+            "SELECT to_json(array(SELECT json_build_array(pg_size_pretty(kept), pg_size_pretty(greatest(safe_wal_size, 0)), safe_wal_size IS NULL)
+             FROM pg_replication_slots, pg_wal_lsn_diff(pg_current_wal_lsn(), restart_lsn) kept
+             WHERE slot_name = {} AND kept > coalesce(safe_wal_size, 2 * pg_size_bytes(current_setting('max_wal_size')))))",
+            literal(&self.config.slot)
+        );
+        let rows: Vec<(String, String, bool)> = self.session.json(&query).await?;
+        Ok(rows.first().map(|(kept, left, is_unlimited)| {
+            let risk = match is_unlimited {
+                true => "and has no `max_slot_wal_keep_size` to protect its disk".into(),
+                false => format!("and after another {left} all tables will have to be loaded again"),
+            };
+            let help = "let the replica catch up, or retire it with `--remove`";
+            Diagnostic::warning(format!("the source keeps {kept} of its log for this replica, {risk}"), help)
+        }))
     }
 
     async fn catch_up(

@@ -5,14 +5,14 @@ use std::collections::{HashMap, HashSet};
 use veilflow_connectors::error::fail_on_blocking;
 use veilflow_connectors::schema::{Migration, Outline, Part};
 use veilflow_connectors::sql::quote;
-use veilflow_connectors::{Definition, DefinitionKind, Definitions, Diagnostic, Result};
+use veilflow_connectors::{Definition, DefinitionKind, Definitions, Diagnostic, Error, Result, TableName};
 
 use crate::connect::{Session, Steps, steps_for};
 use crate::create::try_in_savepoint;
-use crate::definitions;
 use crate::load_plan::PostgresLoadPlan;
 use crate::outlines::{key_of, outlines, units};
 use crate::privileges::{self, Privileges, has_privileges};
+use crate::{definitions, qualified, schema_record};
 
 #[derive(Default)]
 pub struct Rebuild {
@@ -199,7 +199,7 @@ impl Rebuild {
         let outcome = session.run_all(self.restorations.clone()).await;
         outcome.map_err(|error| match error.outage {
             Some(_) => error,
-            None => veilflow_connectors::Error::new(
+            None => Error::new(
                 error.message,
                 "nothing was changed: change it or drop it, or keep the target's schema with `follow_schema: false`",
             ),
@@ -258,6 +258,28 @@ impl Rebuild {
     /// The tables that are dropped.
     pub fn removed_tables(&self) -> impl Iterator<Item = &Definition> {
         self.removed.iter().filter(|object| object.kind == DefinitionKind::Table)
+    }
+}
+
+/// Drops one of a replica's tables with the views and functions that Veilflow has built on it. Fails if others have
+/// built on it too. The session must be in a transaction.
+pub async fn drop_replica_table(session: &Session, table: &TableName) -> Result<()> {
+    let before = outlines(&definitions::read_target(session, "true", true).await?, None);
+    session.run(&format!("DROP TABLE IF EXISTS {} CASCADE", qualified(table))).await?;
+    let after = outlines(&definitions::read_target(session, "true", true).await?, None);
+    let after: HashMap<&String, &Outline> = after.iter().map(|outline| (&outline.key, outline)).collect();
+    let record = schema_record::read(session).await?;
+    let made: HashSet<&String> = record.keys().collect();
+    let is_harmed = |old: &&Outline| {
+        let has_lost_parts = after.get(&old.key).map(|new| new.parts.len() < old.parts.len());
+        !made.contains(&old.key) && has_lost_parts.unwrap_or(old.kind != DefinitionKind::Table)
+    };
+    match before.iter().find(is_harmed) {
+        Some(object) => {
+            let message = format!("{table} must be dropped, and the target's {object} depends on it");
+            Err(Error::new(message, "drop that object from the target, or its dependency on the table"))
+        }
+        None => Ok(()),
     }
 }
 

@@ -20,6 +20,7 @@ pub const CAPABILITIES: TargetCapabilities = TargetCapabilities {
     system: SYSTEM,
     is_database: true,
     rebuilds_tables: true,
+    loads_beside_edits: true,
     enforces_keys: true,
     default_schema: DEFAULT_SCHEMA,
     max_name_bytes: 63,
@@ -73,6 +74,11 @@ impl PostgresTarget {
 impl Target for PostgresTarget {
     fn capabilities(&self) -> TargetCapabilities {
         TargetCapabilities { writers: self.budget.workers(), ..CAPABILITIES }
+    }
+
+    fn mute_for_replica(&self, trigger: &mut veilflow_connectors::Definition) {
+        let fires_in_replicas = |sql: &String| sql.contains(" ENABLE ALWAYS ") || sql.contains(" ENABLE REPLICA ");
+        trigger.statements.retain(|sql| !(sql.starts_with("ALTER ") && fires_in_replicas(sql)));
     }
 
     fn identity(&self) -> &str {

@@ -150,6 +150,7 @@ pub struct WriteDialect {
     pub unwritable: Option<&'static str>,
     /// A query that lists each enabled trigger: its schema and table, and the statements that disable and enable it.
     pub triggers: Option<&'static str>,
+    pub muted_triggers: Option<TriggerMuting>,
     pub update: UpdateSyntax,
     /// Tests whether two values are both NULL or byte-for-byte equal.
     pub same: fn(left: &str, right: &str) -> String,
@@ -157,6 +158,15 @@ pub struct WriteDialect {
     pub isolation: &'static str,
     /// Whether the system stores an empty string as NULL.
     pub empty_is_null: bool,
+}
+
+/// How a replica's triggers are kept from firing for the replicator's changes.
+#[derive(Clone, Copy)]
+pub struct TriggerMuting {
+    /// Rewrites the statements that create a trigger.
+    pub guard: fn(&mut [String]),
+    /// The statement after which guarded triggers do nothing in a session.
+    pub mute: &'static str,
 }
 
 /// How foreign keys are suspended while existing tables are loaded.
@@ -231,6 +241,7 @@ impl WriteDialect {
         parse_json: None,
         unwritable: None,
         triggers: None,
+        muted_triggers: None,
         update: UpdateSyntax::Merge,
         same: |left, right| format!("({left} = {right} OR {left} IS NULL AND {right} IS NULL)"),
         isolation: "",

@@ -1,8 +1,10 @@
 //! Implements in-place edits with hidden tables as stages, because not every system has temporary tables that a query
 //! can name twice.
 
+use crate::ddl::{bare_column, foreign_key};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use veilflow_connectors::ReplicaKey;
 
 use async_trait::async_trait;
 use futures::StreamExt;
@@ -191,7 +193,30 @@ impl Editor for DatabaseEditor {
     }
 
     async fn become_replica(&mut self) -> Result<bool> {
+        if let Some(muting) = self.dialect.write_dialect.muted_triggers {
+            self.run(move |session| session.execute(muting.mute)).await?;
+        }
         Ok(self.dialect.accepts_orphans())
+    }
+
+    async fn add_column(&mut self, table: &Table, column: &Column, value: Option<&str>) -> Result<bool> {
+        if value.is_some() || !column.nullable || column.default.is_some() {
+            return Ok(false);
+        }
+        let dialect = self.dialect;
+        let clause = bare_column(dialect, &as_created(dialect, table, column));
+        let sql = format!("ALTER TABLE {} ADD {clause}{}", dialect.qualify(&table.name), dialect.types.nullable);
+        self.run(move |session| session.execute(&sql)).await.map(|()| true)
+    }
+
+    async fn add_foreign_key(&mut self, ReplicaKey { table, key, .. }: &ReplicaKey) -> Result<()> {
+        let [add, _] = foreign_key(self.dialect, &self.dialect.qualify(table), key);
+        self.run(move |session| session.execute(&add)).await
+    }
+
+    async fn drop_foreign_key(&mut self, ReplicaKey { table, key, .. }: &ReplicaKey) -> Result<()> {
+        let [_, drop] = foreign_key(self.dialect, &self.dialect.qualify(table), key);
+        self.run(move |session| session.execute(&drop)).await
     }
 
     fn control_table(&self, name: &str) -> String {

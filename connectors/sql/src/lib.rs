@@ -26,7 +26,8 @@ use async_trait::async_trait;
 pub use catalog::{CurrentDatabase, DatabaseMetadata, INTERNAL_TABLE_PREFIX, Listing};
 pub use ddl::{DdlBuilder, as_created};
 pub use dialect::{
-    CatalogQueries, Dialect, Expression, ForeignKeyHandling, Quoting, UpdateSyntax, WriteDialect, in_list, limit,
+    CatalogQueries, Dialect, Expression, ForeignKeyHandling, Quoting, TriggerMuting, UpdateSyntax, WriteDialect,
+    in_list, limit,
 };
 pub use encode::{EncodedBatch, EncodedBatches};
 pub use journal::Toggle;

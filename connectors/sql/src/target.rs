@@ -52,6 +52,10 @@ impl Target for DatabaseTarget {
         }
     }
 
+    fn mute_for_replica(&self, trigger: &mut veilflow_connectors::Definition) {
+        self.dialect.write_dialect.muted_triggers.inspect(|muting| (muting.guard)(&mut trigger.statements));
+    }
+
     fn identity(&self) -> &str {
         &self.current_database.identity
     }

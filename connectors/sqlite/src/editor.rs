@@ -164,6 +164,14 @@ impl Editor for SqliteEditor {
         self.execute(&format!("DROP TABLE IF EXISTS {}", quote(&table.flat()))).await
     }
 
+    async fn add_column(&mut self, table: &Table, column: &Column, value: Option<&str>) -> Result<bool> {
+        if value.is_some() || !column.nullable || column.default.is_some() {
+            return Ok(false);
+        }
+        let clause = crate::ddl::column_clause(column, table);
+        self.execute(&format!("ALTER TABLE {} ADD {clause}", self.table(table))).await.map(|()| true)
+    }
+
     async fn clear(&mut self) -> Result<()> {
         let drops: String = self.stages.drain().map(|(name, _)| format!("DROP TABLE IF EXISTS {name};")).collect();
         self.execute(&drops).await

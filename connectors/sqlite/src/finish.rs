@@ -32,6 +32,10 @@ pub fn check_keys(
     before: &[Orphans],
 ) -> Result<Vec<Diagnostic>> {
     let mut diagnostics = Vec::new();
+    // A replica's other tables catch up after the load.
+    if work.is_for_replica() {
+        return Ok(diagnostics);
+    }
     for (table, before) in plan.tables_to_check.iter().zip(before) {
         let load = work.loads.iter().find(|load| load.table.name.flat().eq_ignore_ascii_case(&table.name.name));
         for (parent, rows) in find_orphans(connection, table) {

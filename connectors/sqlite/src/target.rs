@@ -26,6 +26,7 @@ pub const CAPABILITIES: TargetCapabilities = TargetCapabilities {
     system: SYSTEM,
     is_database: true,
     rebuilds_tables: true,
+    has_inline_keys: true,
     enforces_keys: true,
     default_schema: "main",
     names_ignore_case: true,

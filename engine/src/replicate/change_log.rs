@@ -1,19 +1,17 @@
 //! Converts a table's changes to the rows of an append-only log.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, new_null_array};
-use arrow::compute::filter;
-use arrow::row::{RowConverter, SortField};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, new_null_array};
 use futures::{StreamExt, stream};
-use veilflow_connectors::{Batches, Column, Error, Load, Result, Table, Type, exact_cast};
+use veilflow_connectors::target::drain;
+use veilflow_connectors::{Batches, Column, Error, KeySet, Load, ReplicaFolder, Result, Table, Type, exact_cast};
 
 use super::rows::TableChange;
 
 /// Each row starts with its kind (`upsert`, `delete` or `truncate`) and the round. A `truncate` precedes the other rows
 /// of its round, and a `delete` has only the key.
-pub async fn entries(change: TableChange<'_>, round: u64) -> Result<(Load, Batches)> {
+pub async fn entries(folder: &dyn ReplicaFolder, change: TableChange<'_>, round: u64) -> Result<(Load, Batches)> {
     let rows = change.rows.await?;
     let nullable_columns = change.load.carried().map(|column| Column { nullable: true, ..column.clone() });
     let leading_columns = [Column::new("_change", Type::TEXT), Column::new("_round", Type::signed(64))];
@@ -40,33 +38,26 @@ pub async fn entries(change: TableChange<'_>, round: u64) -> Result<(Load, Batch
         return Ok((load, truncate.chain(rows.map(move |batch| upsert(batch?))).boxed()));
     };
     let key_indexes: Vec<usize> = key.carried().filter_map(|column| change.load.position(&column.name)).collect();
-    let types: Vec<_> = keys.columns().iter().map(|column| column.data_type().clone()).collect();
-    let converter = RowConverter::new(types.iter().cloned().map(SortField::new).collect()).map_err(Error::internal)?;
-    let encode = Arc::new(move |columns: Vec<&ArrayRef>| -> Result<Vec<Vec<u8>>> {
-        let columns =
-            columns.into_iter().zip(&types).map(|(column, ty)| exact_cast(column, ty)).collect::<Result<Vec<_>>>()?;
-        let rows = converter.convert_columns(&columns).map_err(Error::internal)?;
-        Ok(rows.iter().map(|row| row.as_ref().to_vec()).collect())
-    });
-    let seen = Arc::new(Mutex::new(HashSet::new()));
-    let upserted_keys = seen.clone();
-    let encoder = encode.clone();
-    let upsert_key_indexes = key_indexes.clone();
-    let upserts = rows.map(move |batch| {
-        let batch = batch?;
-        let encoded = encoder(upsert_key_indexes.iter().map(|&index| batch.column(index)).collect())?;
-        upserted_keys.lock().unwrap_or_else(PoisonError::into_inner).extend(encoded);
-        upsert(batch)
-    });
+    let keys = if change.is_filtered { keys_in_log(folder, &key, keys).await? } else { keys };
+    let upserted = KeySet::new(&key)?;
+    let upserts = upserted.collect(rows, key_indexes.clone()).map(move |batch| upsert(batch?));
     let deletes = async move {
-        let changed_keys = encode(keys.columns().iter().collect())?;
-        let seen = seen.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_deleted: BooleanArray = changed_keys.iter().map(|key| Some(!seen.contains(key))).collect();
-        let given = key_indexes
-            .into_iter()
-            .zip(keys.columns())
-            .map(|(index, key_column)| Ok((index, filter(key_column, &is_deleted).map_err(Error::internal)?)));
-        entry("delete", is_deleted.true_count(), given.collect::<Result<_>>()?)
+        let deleted = upserted.filter(&keys, false)?;
+        entry("delete", deleted.num_rows(), key_indexes.into_iter().zip(deleted.columns().iter().cloned()).collect())
     };
     Ok((load, upserts.chain(stream::once(deletes)).boxed()))
+}
+
+/// Keeps the keys that the log already has. Any other may belong to a row that a filter has always left out.
+async fn keys_in_log(folder: &dyn ReplicaFolder, key: &Load, keys: RecordBatch) -> Result<RecordBatch> {
+    let positions: Vec<usize> = (0..keys.num_columns()).collect();
+    let changed = KeySet::new(key)?;
+    drain(changed.collect(stream::iter([Ok(keys.clone())]).boxed(), positions.clone())).await?;
+    // The entry of a truncation has no key.
+    let mut stored_key = key.clone();
+    stored_key.table.columns.iter_mut().for_each(|column| column.nullable = true);
+    let entries = folder.read_entries(&stored_key).await?.map(move |batch| changed.filter(&batch?, true));
+    let logged = KeySet::new(key)?;
+    drain(logged.collect(entries.boxed(), positions)).await?;
+    logged.filter(&keys, true)
 }

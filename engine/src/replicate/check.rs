@@ -20,6 +20,7 @@ pub async fn check(flow: &Flow, options: &Options, checks_target: bool) -> Resul
     let target = &plan.targets[0];
     let mut findings = plan.warnings.clone();
     findings.add_all(None, log.check().await?);
+    findings.add_all(None, log.retention_warning().await.ok().flatten());
     let routed =
         || plan.tables.iter().zip(&target.routes).filter_map(|(table_plan, route)| Some((table_plan, route.as_ref()?)));
     let tables: Vec<_> = routed().map(|(table_plan, _)| &*table_plan.table).collect();

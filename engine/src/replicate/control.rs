@@ -1,7 +1,13 @@
 //! Stores a replica's state and events, either in control tables in the target or in one file next to its data.
 
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use serde::{Deserialize, Serialize};
-use veilflow_connectors::{Editor, Error, ReplicaFolder, Result, literal};
+use std::sync::Arc;
+use veilflow_connectors::editor::CONTROL_TABLE_PREFIX;
+use veilflow_connectors::sql::Joined;
+use veilflow_connectors::{
+    Column, Editor, Error, LakeTarget, Load, ReplicaFolder, Result, Table, TableName, Type, literal,
+};
 
 use super::state::{SchemaState, State};
 
@@ -9,6 +15,12 @@ const FILE_NAME: &str = "_replication.json";
 /// The state file keeps only this many of the latest events.
 const MAX_EVENTS: usize = 2000;
 const PIECE_CHARS: usize = 900;
+
+/// Indexes into [`TABLES`].
+const STATUS_TABLE: usize = 0;
+const STATE_TABLE: usize = 1;
+const SUSPENDED_TABLE: usize = 2;
+const FIRST_EVENT_TABLE: usize = 3;
 
 const TASK_COLUMN: (&str, u32) = ("task_name", 64);
 const EVENT_COLUMNS: &[(&str, u32)] = &[TASK_COLUMN, ("event_time", 32), ("table_name", 300), ("details", 1000)];
@@ -101,6 +113,7 @@ impl ControlStore {
     /// Writes the state file, or removes it if `state` is `None`.
     pub async fn write_file(
         &mut self,
+        lake: &dyn LakeTarget,
         replica_folder: &dyn ReplicaFolder,
         state: Option<&State>,
         status: &str,
@@ -116,12 +129,47 @@ impl ControlStore {
             events: self.saved_events.clone(),
         };
         let bytes = state.map(|state| format!("{:#}\n", serde_json::json!(file(state))).into_bytes());
-        replica_folder.write(FILE_NAME, bytes).await
+        replica_folder.write(FILE_NAME, bytes).await?;
+        let rows = self.rows(state, status, lag_ms, &self.saved_events);
+        for (index, (name, columns)) in TABLES.into_iter().enumerate().filter(|(index, _)| *index != STATE_TABLE) {
+            let rows: Vec<&Vec<String>> =
+                rows.iter().filter(|(table, _)| *table == index).map(|(_, row)| row).collect();
+            let column = |&(name, chars): &(&str, u32)| {
+                Column::new(name, if chars == 0 { Type::signed(64) } else { Type::TEXT })
+            };
+            let name = TableName::bare(format!("{CONTROL_TABLE_PREFIX}{name}"));
+            let load = Load::of(Table { name, columns: columns.iter().map(column).collect(), ..Table::default() });
+            let arrays = load.carried().enumerate().map(|(position, column)| {
+                let texts: ArrayRef = Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[position])));
+                arrow::compute::cast(&texts, &column.ty.arrow())
+            });
+            let batch = arrays.collect::<Result<_, _>>().and_then(|arrays| RecordBatch::try_new(load.schema(), arrays));
+            lake.show_control_table(&load, batch.map_err(Error::internal)?).await?;
+        }
+        Ok(())
+    }
+
+    /// The rows of all control tables but the state's, each with the index of its table.
+    fn rows(&self, state: Option<&State>, status: &str, lag_ms: u64, events: &[Event]) -> Vec<(usize, Vec<String>)> {
+        let row = |table: usize, cells: &[&str]| {
+            (table, [&[&*self.task], cells].concat().into_iter().map(String::from).collect())
+        };
+        let mut rows = Vec::new();
+        if let Some(State { position, round, schema }) = state {
+            rows.push(row(STATUS_TABLE, &[status, &now(), position, &round.to_string(), &lag_ms.to_string()]));
+            for (table, reason) in schema.tables.iter().filter_map(|table| Some((table, table.suspended.as_ref()?))) {
+                rows.push(row(SUSPENDED_TABLE, &[&table.watched.name.to_string(), reason]));
+            }
+        }
+        let event_row =
+            |event: &Event| row(FIRST_EVENT_TABLE + event.kind as usize, &[&event.time, &event.table, &event.details]);
+        rows.extend(events.iter().map(event_row));
+        rows
     }
 
     /// Whether the control tables have a state for the task. Creates nothing.
     pub async fn has_state(task: &str, editor: &mut dyn Editor) -> Result<bool> {
-        let rows = format!("{} WHERE task_name = {}", editor.control_table(TABLES[0].0), literal(task));
+        let rows = format!("{} WHERE task_name = {}", editor.control_table(TABLES[STATUS_TABLE].0), literal(task));
         Ok(editor.count(&rows).await? > 0)
     }
 
@@ -132,8 +180,11 @@ impl ControlStore {
             self.tables.push(editor.control_table(name));
         }
         let Some((position, round)) = self.status(editor).await? else { return Ok(None) };
-        let pieces =
-            format!("SELECT piece FROM {} WHERE task_name = {} ORDER BY piece_no", self.tables[1], literal(&self.task));
+        let pieces = format!(
+            "SELECT piece FROM {} WHERE task_name = {} ORDER BY piece_no",
+            self.tables[STATE_TABLE],
+            literal(&self.task)
+        );
         let pieces = editor.texts(&pieces, 1).await?.concat();
         self.round = Some(round);
         self.schema = pieces.iter().map(|piece| piece.strip_suffix('.').unwrap_or(piece)).collect();
@@ -142,7 +193,8 @@ impl ControlStore {
 
     async fn status(&self, editor: &mut dyn Editor) -> Result<Option<(String, u64)>> {
         let task = literal(&self.task);
-        let sql = format!("SELECT source_position, round_no FROM {} WHERE task_name = {task}", self.tables[0]);
+        let sql =
+            format!("SELECT source_position, round_no FROM {} WHERE task_name = {task}", self.tables[STATUS_TABLE]);
         Ok(editor.texts(&sql, 2).await?.pop().map(|row| (row[0].clone(), row[1].parse().unwrap_or(0))))
     }
 
@@ -160,29 +212,27 @@ impl ControlStore {
         }
         let task = literal(&self.task);
         let schema = state.map(|state| serde_json::json!(state.schema).to_string());
-        let rewritten_tables = if schema.as_ref() == Some(&self.schema) { 1 } else { 3 };
+        let is_new_schema = schema.as_ref() != Some(&self.schema);
+        let rewritten_tables = if is_new_schema { FIRST_EVENT_TABLE } else { STATE_TABLE };
         let delete_from = |table: &String| format!("DELETE FROM {table} WHERE task_name = {task}");
         let mut statements: Vec<String> = self.tables[..rewritten_tables].iter().map(delete_from).collect();
-        let mut add = |table: usize, values: String| {
-            statements.push(format!("INSERT INTO {} VALUES ({task}, {values})", self.tables[table]))
-        };
-        if let Some(State { position, round, schema: SchemaState { tables, .. } }) = state {
-            add(0, format!("'{status}', '{}', {}, {round}, {lag_ms}", now(), literal(position)));
-            if rewritten_tables > 1 {
-                let characters: Vec<char> = schema.iter().flat_map(|json| json.chars()).collect();
-                // Each piece ends with a full stop, because some systems trim trailing spaces.
-                for (number, piece) in characters.chunks(PIECE_CHARS).enumerate() {
-                    add(1, format!("{number}, {}", literal(&(piece.iter().collect::<String>() + "."))));
-                }
-                for (table, reason) in tables.iter().filter_map(|table| Some((table, table.suspended.as_ref()?))) {
-                    let name = truncated_literal(&table.watched.name.to_string(), 300);
-                    add(2, format!("{name}, {}", truncated_literal(reason, 1000)));
-                }
-            }
+        let mut rows = self.rows(state, status, lag_ms, &self.events);
+        rows.retain(|(table, _)| is_new_schema || *table != SUSPENDED_TABLE);
+        let characters: Vec<char> = schema.iter().filter(|_| is_new_schema).flat_map(|json| json.chars()).collect();
+        // Each piece ends with a full stop, because some systems trim trailing spaces.
+        for (number, piece) in characters.chunks(PIECE_CHARS).enumerate() {
+            rows.push((
+                STATE_TABLE,
+                vec![self.task.clone(), number.to_string(), piece.iter().collect::<String>() + "."],
+            ));
         }
-        for Event { kind, time, table, details } in &self.events {
-            let values = format!("'{time}', {}, {}", truncated_literal(table, 300), truncated_literal(details, 1000));
-            add(3 + *kind as usize, values);
+        for (table, row) in rows {
+            let cell = |(text, (_, chars)): (&String, &(&str, u32))| match chars {
+                0 => text.clone(),
+                _ => truncated_literal(text, *chars as usize),
+            };
+            let values = row.iter().zip(TABLES[table].1).map(cell).joined(", ");
+            statements.push(format!("INSERT INTO {} VALUES ({values})", self.tables[table]));
         }
         for sql in statements {
             editor.execute(&sql).await?;

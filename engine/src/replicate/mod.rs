@@ -6,8 +6,14 @@
 
 mod change_log;
 mod check;
+mod columns;
 mod control;
 mod fault;
+mod fingerprints;
+mod foreign_keys;
+mod loads;
+mod monitor;
+mod review;
 mod round;
 mod rows;
 mod shadows;
@@ -19,45 +25,32 @@ use std::time::{Duration, Instant};
 
 use check::check;
 pub use check::check_replication;
+use chrono::Utc;
 pub use control::{Event, EventKind};
 use fault::{into_error, is_transient, outage_of};
-use serde::Serialize;
+use loads::Loads;
+use monitor::Monitor;
+pub use monitor::{ReplicationObserver, Status};
 use sink::ReplicaSink;
 use state::{SchemaState, State, TrackedTable};
+use std::collections::HashSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use veilflow_connectors::{ChangeLog, ChangeSet, Error, Outage, TableName};
 use veilflow_planner::{Flow, Purpose, Replication};
 
-use crate::{Options, Progress, RunError};
+use crate::{Options, RunError};
 
 /// How often an idle source is polled, to detect schema changes and to advance its replication slot.
 const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(3);
+/// How often it is polled while a table waits or is being loaded.
+const BUSY_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const HISTORY_PERIOD: Duration = Duration::from_secs(300);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// With `until_caught_up`, or before the first commit, the task fails after this many consecutive retries.
 const MAX_RETRIES: u32 = 7;
 /// A schema change during a round can cause any error, so an error counts only after this many rounds have failed.
 const MAX_FAILED_ROUNDS: u32 = 2;
-
-pub trait ReplicationObserver: Send + Sync {
-    /// Returns the receiver of progress events for full table loads.
-    fn progress(self: Arc<Self>) -> Arc<dyn Progress>;
-    fn on_commit(&self, status: &Status);
-    fn on_event(&self, event: &Event);
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Status {
-    pub task: String,
-    pub position: String,
-    /// The number of changes applied since this process started.
-    pub changes: u64,
-    pub loaded_rows: u64,
-    /// How long the oldest change in the last commit waited to be applied.
-    pub lag_ms: u64,
-    /// Each suspended table, with the reason.
-    pub suspended: Vec<(String, String)>,
-}
 
 #[derive(Clone, Default)]
 pub struct ReplicateOptions {
@@ -77,10 +70,13 @@ struct Replicator<'a> {
     state: State,
     /// The changes that have been read from the log, but not yet committed.
     touched: ChangeSet,
-    observer: &'a Arc<dyn ReplicationObserver>,
+    monitor: &'a Monitor,
     cancel: &'a CancellationToken,
-    status: &'a mut Status,
-    loaded_rows: u64,
+    loads: Loads,
+    /// The warnings that have been reported.
+    reported: HashSet<String>,
+    /// The foreign keys that have been found in the target, added to it, or refused by it.
+    checked_keys: HashSet<String>,
     /// The tables that cannot be loaded until a transaction in the source has ended.
     waiting: Vec<TableName>,
     /// The tables that the last round left out without suspending them, each with the reason.
@@ -145,7 +141,7 @@ pub async fn remove_replication(flow: &Flow, options: &Options) -> Result<(), Ru
         return Ok(());
     }
     let (_, mut sink, _) = open(flow, options).await?;
-    sink.commit(Vec::new(), None, "", 0).await.map_err(|(_, error)| error)?;
+    sink.commit(Vec::new(), None, "", None).await.map_err(|(_, error)| error)?;
     Ok(sink.close_editor().await?)
 }
 
@@ -157,29 +153,31 @@ pub async fn replicate(
     observer: Arc<dyn ReplicationObserver>,
     cancel: &CancellationToken,
 ) -> Result<Status, RunError> {
-    let mut status = Status::default();
+    let (source, _, task) = endpoints(flow, options).await?;
+    let monitor = Arc::new(Monitor::new(observer));
+    let _watcher = AbortOnDropHandle::new(tokio::spawn(monitor.clone().watch(source, task)));
     let mut failures = 0;
     let mut resumed = replicate_options.resume_tables.clone();
     loop {
-        let position = status.position.clone();
+        let position_before = monitor.status().position;
         let work = async {
-            let mut replicator = Replicator::open(flow, options, &observer, cancel, &mut status).await?;
+            let mut replicator = Replicator::open(flow, options, &monitor, cancel).await?;
             replicator.resume(&resumed)?;
             replicator.run(replicate_options.until_caught_up, &mut resumed).await
         };
         let error = match cancel.run_until_cancelled(Box::pin(work)).await {
-            None | Some(Ok(())) => return Ok(status),
+            None | Some(Ok(())) => return Ok(monitor.status()),
             Some(Err(error)) => error,
         };
-        failures = if status.position == position { failures + 1 } else { 1 };
+        let position = monitor.status().position;
+        failures = if position == position_before { failures + 1 } else { 1 };
         // Before the first commit, an unreachable server may mean that the URL is wrong.
-        let has_run = !status.position.is_empty();
+        let has_run = !position.is_empty();
         let is_retryable = is_transient(&error) || has_run && outage_of(&error) == Some(Outage::Unreachable);
         if !is_retryable || failures > MAX_RETRIES && (replicate_options.until_caught_up || !has_run) {
             return Err(error);
         }
-        let details = format!("{}; trying again", into_error(error));
-        observer.on_event(&Event::new(EventKind::Exception, details));
+        monitor.report_outage(into_error(error).to_string());
         let delay = MAX_RETRY_DELAY.min(Duration::from_millis(50) * 2u32.pow(failures.min(10)));
         cancel.run_until_cancelled(tokio::time::sleep(delay)).await;
     }
@@ -189,23 +187,24 @@ impl<'a> Replicator<'a> {
     async fn open(
         flow: &Flow,
         options: &'a Options,
-        observer: &'a Arc<dyn ReplicationObserver>,
+        monitor: &'a Monitor,
         cancel: &'a CancellationToken,
-        status: &'a mut Status,
     ) -> Result<Self, RunError> {
         // The check runs first, so that a refused flow creates no control tables.
-        if status.position.is_empty() && !has_started(flow, options).await? {
+        if monitor.status().position.is_empty() && !has_started(flow, options).await? {
             check(flow, options, true).await?;
         }
         let (mut log, sink, state) = open(flow, options).await?;
         let key_fingerprint = options.key.as_ref().filter(|_| flow.masks()).map(|key| key.fingerprint());
+        let mut reported = HashSet::new();
         let mut state = match state {
             Some(state) if state.schema.flow_hash == flow.hash => state,
             Some(state) => check(flow, options, false).await.map(|_| state)?,
             None => {
                 let (warnings, source_lineage) = check(flow, options, true).await?;
                 for warning in warnings.iter() {
-                    observer.on_event(&Event::new(EventKind::History, warning.message.clone()));
+                    monitor.observer.on_event(&Event::new(EventKind::History, warning.message.clone()));
+                    reported.insert(warning.message.clone());
                 }
                 let schema =
                     SchemaState { format_version: state::FORMAT_VERSION, source_lineage, ..SchemaState::default() };
@@ -229,7 +228,7 @@ impl<'a> Replicator<'a> {
         findings.add_all(None, log.check().await?);
         findings.into_result()?;
         let new_position = log.attach(Some(&*state.position).filter(|position| !position.is_empty())).await?;
-        status.task.clone_from(&sink.control.task);
+        monitor.opened(&sink.control.task, state.schema.tables.iter().any(|table| table.is_loaded));
         let mut replicator = Self {
             flow: flow.clone().with_replace_mode(),
             policy: flow.replication.clone().unwrap_or_default(),
@@ -238,10 +237,11 @@ impl<'a> Replicator<'a> {
             sink,
             state,
             touched: no_changes(options),
-            observer,
+            monitor,
             cancel,
-            status,
-            loaded_rows: 0,
+            loads: Loads::default(),
+            reported,
+            checked_keys: HashSet::new(),
             waiting: Vec::new(),
             held_back: Vec::new(),
             failed_rounds: 0,
@@ -276,6 +276,7 @@ impl<'a> Replicator<'a> {
             if self.sink.is_database() { Duration::from_millis(100) } else { Duration::from_secs(10) };
         loop {
             let next = tokio::time::Instant::now() + self.policy.interval.unwrap_or(default_interval);
+            self.monitor.fall_behind(Utc::now());
             loop {
                 match Box::pin(self.round()).await {
                     Ok(true) => break self.failed_rounds = 0,
@@ -286,21 +287,33 @@ impl<'a> Replicator<'a> {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
             resumed.clear();
-            if until_caught_up && self.waiting.is_empty() {
+            let is_busy = !self.waiting.is_empty() || self.loads.is_running();
+            if until_caught_up && !is_busy {
                 self.close_period();
                 self.save("stopped").await?;
                 return Ok(self.sink.close_editor().await?);
             }
-            tokio::time::sleep_until(next).await;
-            let timeout = if self.waiting.is_empty() { IDLE_POLL_INTERVAL } else { IDLE_POLL_INTERVAL / 6 };
-            self.log.wait(&self.state.schema.watched(), timeout).await?;
+            let timeout = if is_busy { BUSY_POLL_INTERVAL } else { IDLE_POLL_INTERVAL };
+            let timeout = timeout.max(next.saturating_duration_since(tokio::time::Instant::now()));
+            if let Some(first_change) = self.log.wait(&self.state.schema.watched(), timeout).await? {
+                self.monitor.fall_behind(first_change);
+                tokio::time::sleep_until(next).await;
+            }
         }
     }
 
     /// Stores the state, without changing any rows.
     async fn save(&mut self, status: &str) -> Result<(), Error> {
         self.state.round += u64::from(self.sink.is_database());
-        self.sink.commit(Vec::new(), Some(&self.state), status, self.status.lag_ms).await.map_err(|(_, error)| error)
+        let state = self.loads.storable(&self.state);
+        self.sink.commit(Vec::new(), Some(&state), status, self.touched.since).await.map_err(|(_, error)| error)
+    }
+
+    /// Records a warning, unless this process has done so before.
+    fn warn_once(&mut self, table: &TableName, message: String) {
+        if self.reported.insert(message.clone()) {
+            self.record_event(EventKind::Exception, table, message);
+        }
     }
 
     fn record_event(&mut self, kind: EventKind, table: &TableName, details: String) {
@@ -309,9 +322,13 @@ impl<'a> Replicator<'a> {
         // A retried round produces the same events again.
         let is_same = |earlier: &Event| (&earlier.table, &earlier.details) == (&event.table, &event.details);
         if !self.sink.control.events.iter().any(is_same) {
-            self.observer.on_event(&event);
+            self.monitor.observer.on_event(&event);
             self.sink.control.events.push(event);
         }
+    }
+
+    fn is_worth_retrying(&self, error: &RunError) -> bool {
+        self.failed_rounds < MAX_FAILED_ROUNDS || is_transient(error)
     }
 
     /// Suspends a table. Returns the error instead if the flow stops on errors, or if a retry may succeed.
@@ -319,7 +336,7 @@ impl<'a> Replicator<'a> {
         let reason = format!("{}; {}", error.message, error.help);
         let error = RunError::from(error);
         if table.suspended.is_none() {
-            if self.failed_rounds < MAX_FAILED_ROUNDS || self.policy.stops_on_error || is_transient(&error) {
+            if self.is_worth_retrying(&error) || self.policy.stops_on_error {
                 return Err(error);
             }
             self.record_event(EventKind::Exception, &table.watched.name, format!("suspended: {reason}"));
@@ -348,17 +365,17 @@ impl<'a> Replicator<'a> {
         self.sink.control.events.push(Event::new(EventKind::History, details));
     }
 
-    fn on_commit(&mut self, changes: u64, lag_ms: u64) {
-        let status = &mut *self.status;
-        let tables = self.state.schema.tables.iter();
-        status.suspended =
-            tables.filter_map(|table| Some((table.watched.name.to_string(), table.suspended.clone()?))).collect();
-        status.suspended.extend(self.held_back.iter().cloned());
-        status.position = self.state.position.clone();
-        status.lag_ms = lag_ms;
-        status.changes += changes;
-        status.loaded_rows += std::mem::take(&mut self.loaded_rows);
+    fn on_commit(&mut self, changes: u64) {
         self.period.changes += changes;
-        self.observer.on_commit(status);
+        let loaded_rows = std::mem::take(&mut self.loads.loaded_rows);
+        let tables = self.state.schema.tables.iter();
+        let suspended = tables.filter_map(|table| Some((table.watched.name.to_string(), table.suspended.clone()?)));
+        let suspended = suspended.chain(self.held_back.iter().cloned()).chain(self.loads.failed_objects());
+        self.monitor.committed(self.loads.started(), |status| {
+            status.suspended = suspended.collect();
+            status.position.clone_from(&self.state.position);
+            status.changes += changes;
+            status.loaded_rows += loaded_rows;
+        });
     }
 }

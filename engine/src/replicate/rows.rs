@@ -64,6 +64,8 @@ pub struct TableChange<'a> {
     /// The masked keys of the rows to delete from the target first, and the load that stages them. `None` means all
     /// rows.
     pub keys: Option<(Load, RecordBatch)>,
+    /// Whether some of the keys may be of rows that the flow leaves out.
+    pub is_filtered: bool,
 }
 
 pub fn change<'a>(
@@ -76,19 +78,23 @@ pub fn change<'a>(
     let (route, load) =
         target.routes[index].as_ref().zip(target.load(index)).ok_or_else(|| Error::internal("a table has no load"))?;
     let table = &plan.tables[index];
-    let changed_keys = match keys {
-        ChangedKeys::Some(keys) if !prefers_scan(keys, table.estimated_rows()) => {
-            let mut keys: Vec<&str> = keys.iter().map(|key| &**key).collect();
-            // Sorting puts keys that are close in an index into the same query.
-            keys.sort_unstable_by_key(|key| (key.len(), *key));
-            watched.decode(&keys).map(|values| (keys, values))
-        }
-        _ => None,
-    };
+    let changed_keys = keys_to_look_up(table, keys).and_then(|keys| {
+        let mut keys: Vec<&str> = keys.iter().map(|key| &**key).collect();
+        // Sorting puts keys that are close in an index into the same query.
+        keys.sort_unstable_by_key(|key| (key.len(), *key));
+        watched.decode(&keys).map(|values| (keys, values))
+    });
     let (keys, values) = changed_keys.unzip();
     let rows = masked_rows(plan, index, watched, keys, table.output_positions(&route.columns)).boxed();
     let keys = values.map(|key_values| masked_keys(table, load, &route.columns, watched, key_values)).transpose()?;
-    Ok(TableChange { index, load: load.clone(), rows, keys })
+    let subset = &plan.subset.tables[index];
+    Ok(TableChange {
+        index,
+        load: load.clone(),
+        rows,
+        keys,
+        is_filtered: subset.is_emptied || !subset.filters.is_empty(),
+    })
 }
 
 async fn masked_rows(
@@ -119,9 +125,10 @@ async fn masked_rows(
     Ok(rows.map(move |batch| batch?.project(&projection).map_err(Error::internal)).boxed())
 }
 
-/// Whether so many rows have changed that scanning the table costs less than looking them up.
-fn prefers_scan(keys: &HashSet<Box<str>>, rows: u64) -> bool {
-    keys.len() > 10_000 && keys.len() as u64 > rows / 2
+/// `None` if the keys are not known, or so many rows have changed that scanning the table costs less than looking them up.
+pub fn keys_to_look_up<'a>(table: &TablePlan, keys: &'a ChangedKeys) -> Option<&'a HashSet<Box<str>>> {
+    let ChangedKeys::Some(keys) = keys else { return None };
+    (keys.len() <= 10_000 || keys.len() as u64 <= table.estimated_rows() / 2).then_some(keys)
 }
 
 fn masked_keys(

@@ -1,12 +1,14 @@
-//! Writes to the three kinds of replica: a database, a lake whose changed tables are rewritten, and a change log.
+//! Writes to the three kinds of replica: a database, a lake of tables, and a change log.
 
+use super::monitor::age_ms;
+use chrono::{DateTime, Utc};
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use veilflow_connectors::{
-    Column, Editor, Endpoint, Error, ErrorKind, Load, ReplicaFolder, Result, Table, TableName, Target, TargetWork,
-    TransactionStep, Type, match_table_names, quote,
+    Column, Editor, Endpoint, Error, ErrorKind, LakeTarget, Load, ReplicaFolder, ReplicaKey, ReplicaPosition, Result,
+    RowChanges, Table, TableName, Target, TargetWork, TransactionStep, Type, match_table_names, quote,
 };
 
 use super::change_log;
@@ -25,7 +27,8 @@ pub struct ReplicaSink {
     tables: Option<Vec<Table>>,
     /// The names of the scratch tables, keyed by their purpose, table and columns.
     stages: HashMap<String, String>,
-    keys_are_disabled: bool,
+    /// Whether the editor's session ignores foreign keys and triggers, once an editor has been opened.
+    keys_are_disabled: Option<bool>,
     pub control: ControlStore,
 }
 
@@ -60,7 +63,7 @@ impl ReplicaSink {
             editor: None,
             tables: None,
             stages: HashMap::new(),
-            keys_are_disabled: false,
+            keys_are_disabled: None,
             control,
         };
         Ok((sink, state))
@@ -82,21 +85,77 @@ impl ReplicaSink {
         self.replica_folder.as_ref().is_some_and(|folder| folder.is_change_log())
     }
 
-    /// Whether the target accepts individual changed rows, and not only whole tables.
-    pub fn accepts_rows(&self) -> bool {
-        self.replica_folder.is_none() || self.is_change_log()
+    /// Whether the target can make these changes to a table without loading it again.
+    pub async fn can_update(&self, table: &TableName, are_all_changed: bool) -> Result<bool> {
+        match self.target.lake() {
+            Some(lake) => lake.can_update(table, are_all_changed).await,
+            None => Ok(true),
+        }
+    }
+
+    pub async fn disables_keys_and_triggers(&mut self) -> Result<bool> {
+        if self.is_database() && self.keys_are_disabled.is_none() {
+            self.editor().await?;
+        }
+        Ok(self.keys_are_disabled != Some(false))
+    }
+
+    pub fn name_in_copy(&self, table: &TableName) -> TableName {
+        self.target.name_in_copy(table)
+    }
+
+    async fn tables(&mut self) -> Result<&[Table]> {
+        if self.tables.is_none() {
+            self.tables = Some(self.target.open_copy(&TargetWork::default()).await?.catalog().tables.clone());
+        }
+        Ok(self.tables.as_deref().unwrap_or_default())
+    }
+
+    /// Whether the target has a key of this name on this table.
+    pub async fn has_foreign_key(&mut self, key: &ReplicaKey) -> Result<bool> {
+        let table = match_table_names(std::slice::from_ref(&key.table), self.tables().await?)[0];
+        Ok(table.is_some_and(|table| table.foreign_keys.iter().any(|existing| existing.name == key.key.name)))
+    }
+
+    /// Remembers that a key has been added or dropped, which saves reading the target's catalog again.
+    pub fn note_foreign_key(&mut self, key: &ReplicaKey, exists: bool) {
+        if let Some(table) = self.tables.iter_mut().flatten().find(|table| table.name == key.table) {
+            table.foreign_keys.retain(|existing| existing.name != key.key.name);
+            table.foreign_keys.extend(exists.then(|| key.key.clone()));
+        }
+    }
+
+    /// Drops and adds columns, each with the value of the existing rows. Returns `false` if the target cannot do so.
+    pub async fn alter_table(
+        &mut self,
+        table: &Table,
+        dropped: &[String],
+        added: Vec<(&Column, Option<String>)>,
+    ) -> Result<bool> {
+        self.close_editor().await?;
+        let table = Table { name: self.name_in_copy(&table.name), ..table.clone() };
+        let editor = self.editor().await?;
+        for (column, value) in added {
+            if !editor.add_column(&table, column, value.as_deref()).await? {
+                return Ok(false);
+            }
+        }
+        for name in dropped {
+            editor.execute(&format!("ALTER TABLE {} DROP COLUMN {}", editor.table(&table), quote(name))).await?;
+        }
+        Ok(true)
     }
 
     pub fn is_database(&self) -> bool {
         self.replica_folder.is_none()
     }
 
-    async fn editor(&mut self) -> Result<&mut (dyn Editor + 'static)> {
+    pub async fn editor(&mut self) -> Result<&mut (dyn Editor + 'static)> {
         let editor = match self.editor.take() {
             Some(editor) => editor,
             None => {
                 let mut editor = self.endpoint.open_editor().await?;
-                self.keys_are_disabled = editor.become_replica().await?;
+                self.keys_are_disabled = Some(editor.become_replica().await?);
                 editor
             }
         };
@@ -127,17 +186,17 @@ impl ReplicaSink {
         changes: Vec<TableChange<'_>>,
         state: Option<&State>,
         status: &str,
-        lag_ms: u64,
+        oldest_change: Option<DateTime<Utc>>,
     ) -> Result<(), (Option<usize>, Error)> {
-        if let Some(replica_folder) = self.replica_folder.as_deref() {
-            for change in changes {
+        if let Some((lake, folder)) = self.target.lake().zip(self.replica_folder.as_deref()) {
+            for (change, state) in changes.into_iter().zip(state.into_iter().cycle()) {
                 let index = Some(change.index);
-                let round = state.map_or(0, |state| state.round);
-                let (load, batches) = change_log::entries(change, round).await.map_err(|error| (index, error))?;
-                replica_folder.append(&load, round, batches).await.map_err(|error| (index, error))?;
+                let at = ReplicaPosition { task: &self.control.task, round: state.round, position: &state.position };
+                write_to_lake(lake, folder, change, at).await.map_err(|error| (index, error))?;
             }
             veilflow_connectors::failpoint("applied").map_err(|error| (None, error))?;
-            return self.control.write_file(replica_folder, state, status, lag_ms).await.map_err(|error| (None, error));
+            let written = self.control.write_file(lake, folder, state, status, age_ms(oldest_change)).await;
+            return written.map_err(|error| (None, error));
         }
         let mut prepared = Vec::new();
         for change in changes {
@@ -164,7 +223,7 @@ impl ReplicaSink {
                 }
             }
             let finish = async {
-                control.write_tables(editor, state, status, lag_ms).await?;
+                control.write_tables(editor, state, status, age_ms(oldest_change)).await?;
                 veilflow_connectors::failpoint("applied")?;
                 editor.transact(TransactionStep::Commit).await
             };
@@ -181,18 +240,13 @@ impl ReplicaSink {
     /// Returns the target's table, and the scratch tables for a change's rows and keys. It runs outside the
     /// transaction, because some systems commit when a table is created.
     async fn prepare(&mut self, load: &Load, key: Option<&Load>) -> Result<(Table, Vec<String>)> {
-        self.editor().await?;
-        if self.tables.is_none() {
-            self.tables = Some(self.target.open_copy(&TargetWork::default()).await?.catalog().tables.clone());
-        }
-        let name = self.target.name_in_copy(&load.table.name);
-        let tables = self.tables.as_deref().unwrap_or_default();
-        let missing_table =
-            || Error::new(format!("the target no longer has {name}"), "resume the table, which loads it again");
+        let keys_are_disabled = self.disables_keys_and_triggers().await?;
+        let name = self.name_in_copy(&load.table.name);
+        let tables = self.tables().await?;
         let table = match_table_names(std::slice::from_ref(&name), tables)[0]
-            .ok_or_else(missing_table)?
+            .ok_or_else(|| Error::replica_lacks(&name))?
             .with_column_case_of(&load.table);
-        if !self.keys_are_disabled
+        if !keys_are_disabled
             && tables.iter().flat_map(|target_table| &target_table.foreign_keys).any(|key| key.parent == table.name)
         {
             let help = "drop that key, or let the target's role set `session_replication_role`";
@@ -212,6 +266,19 @@ impl ReplicaSink {
         }
         Ok((table, stages))
     }
+}
+
+async fn write_to_lake(
+    lake: &dyn LakeTarget,
+    folder: &dyn ReplicaFolder,
+    change: TableChange<'_>,
+    at: ReplicaPosition<'_>,
+) -> Result<()> {
+    if folder.is_change_log() {
+        let (load, batches) = change_log::entries(folder, change, at.round).await?;
+        return folder.append(&load, at.round, batches).await;
+    }
+    lake.update_table(RowChanges { load: change.load, keys: change.keys, rows: change.rows.await? }, at).await
 }
 
 async fn apply(editor: &mut dyn Editor, table: &Table, stages: &[String], change: TableChange<'_>) -> Result<()> {

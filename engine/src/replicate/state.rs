@@ -1,9 +1,11 @@
 //! The state of a replica. It is stored in the target, so fields may be added, but never renamed or removed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
-use veilflow_connectors::{Catalog, Error, Rename, Result, Table, TableName, Type, WatchedTable};
+use veilflow_connectors::{Catalog, Error, Rename, ReplicaKey, Result, Table, TableName, Type, WatchedTable};
+
+use super::fingerprints::Fingerprint;
 
 pub const FORMAT_VERSION: u32 = 1;
 
@@ -26,6 +28,12 @@ pub struct SchemaState {
     pub last_serial: u64,
     /// All the source's tables, so that a table that the flow skips is still skipped after it is renamed.
     pub tables: Vec<TrackedTable>,
+    /// A hash of the views, functions and types that the target has been given.
+    #[serde(default)]
+    pub objects: String,
+    /// The foreign keys that the replicator has added to the target, or was about to.
+    #[serde(default)]
+    pub foreign_keys: Vec<ReplicaKey>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -47,9 +55,9 @@ pub struct TrackedTable {
     /// Whether the table was created while schema changes were ignored.
     pub is_ignored: bool,
     pub suspended: Option<String>,
-    /// A hash of the table's checks, partitions and types. Empty if it is not known yet.
+    /// What the table in the target was made from. `None` if that is not known yet.
     #[serde(default)]
-    pub definitions: String,
+    pub fingerprint: Option<Fingerprint>,
     /// Whether the table had no rows when discovery sampled it.
     #[serde(default)]
     pub was_empty: bool,
@@ -68,6 +76,15 @@ pub struct TrackedColumn {
     /// The wider type that the column's values need, and the declared type that they did not fit.
     pub wider: Option<(Type, Type)>,
     pub is_ignored: bool,
+}
+
+impl State {
+    /// A copy in which the tables with these serial numbers count as not loaded.
+    pub fn without_loads(&self, serials: &HashSet<u64>) -> Self {
+        let mut state = self.clone();
+        state.schema.tables.iter_mut().for_each(|table| table.is_loaded &= !serials.contains(&table.watched.serial));
+        state
+    }
 }
 
 impl SchemaState {

@@ -5,23 +5,23 @@ mod load;
 mod partitions;
 mod portable;
 mod rename;
+mod replica;
 mod schema_objects;
 mod scrub;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use exclusions::Exclusions;
 use load::{LoadBuilder, Parent};
 use veilflow_connectors::{
-    DefinitionKind, Definitions, FollowSchema, Load, LoadOptions, Precondition, SchemaChange, TableName, Target,
-    TargetCapabilities, TargetWork,
+    Definitions, Load, LoadOptions, Precondition, ReplicaKey, SchemaChange, Target, TargetCapabilities, TargetWork,
 };
 
 use crate::flow::TargetSpec;
 use crate::prepare::PreparedTable;
 use crate::selection::Selection;
-use crate::{Findings, Treatment};
+use crate::{Findings, Goal, Treatment};
 
 #[derive(Clone)]
 pub struct TargetPlan {
@@ -33,6 +33,8 @@ pub struct TargetPlan {
     pub routes: Vec<Option<Route>>,
     pub preconditions: Arc<[Precondition]>,
     pub schema_changes: Vec<SchemaChange>,
+    /// The foreign keys of a replica, which its loads lack.
+    pub replica_keys: Vec<ReplicaKey>,
 }
 
 #[derive(Clone)]
@@ -67,8 +69,7 @@ pub(crate) struct TargetPlanner<'a> {
     /// A template with the fields that are the same for every target.
     pub work: TargetWork,
     pub replica: Option<&'a crate::Replica>,
-    /// For a replica, the tables to load in full. See [`crate::Goal`].
-    pub loads: Option<&'a HashSet<TableName>>,
+    pub goal: &'a Goal,
     pub masks: bool,
 }
 
@@ -76,23 +77,10 @@ impl TargetPlanner<'_> {
     pub fn plan(&self, spec: &TargetSpec, target: Arc<dyn Target>, findings: &mut Findings) -> TargetPlan {
         let capabilities = target.capabilities();
         let mut exclusions = Exclusions::new(&spec.exclude, self.selection, self.definitions, findings);
-        if self.replica.is_some() {
-            // A replica loads and drops tables one by one and applies rows in any order, so it omits these objects.
-            let omitted = self.definitions.iter().filter(|definition| {
-                matches!(
-                    definition.kind,
-                    DefinitionKind::ForeignKey
-                        | DefinitionKind::View
-                        | DefinitionKind::MaterializedView
-                        | DefinitionKind::Trigger
-                        | DefinitionKind::Rule
-                )
-            });
-            exclusions.definitions.extend(omitted.map(|definition| definition.id.clone()));
-            let is_skipped = |(_, prepared): &(_, &PreparedTable)| {
-                self.loads.is_some_and(|loads| !loads.contains(&prepared.table.name))
-            };
-            exclusions.tables.extend(self.prepared_tables.iter().filter(is_skipped).map(|(index, _)| *index));
+        if let Some(loaded) = &self.goal.tables_to_load {
+            let is_absent = |name| !loaded.contains(name) && !self.goal.kept_tables.contains(name);
+            let absent = self.prepared_tables.iter().filter(|(_, prepared)| is_absent(&prepared.table.name));
+            exclusions.tables.extend(absent.map(|(index, _)| *index));
         }
         let included = self.prepared_tables.iter().filter(|(index, _)| !exclusions.tables.contains(index));
         let treatments: BTreeMap<usize, Vec<Treatment>> = included
@@ -119,14 +107,11 @@ impl TargetPlanner<'_> {
                 Route { load: loads.len() - 1, columns: carried.iter().map(|form| form.column).collect() }
             }));
         }
-        if self.replica.is_some() {
-            loads.iter_mut().for_each(|load| load.table.foreign_keys.clear());
-        }
         let mut definitions = schema_objects::select_definitions(
             self.definitions,
             &mut loads,
             &exclusions.definitions,
-            self.replica.is_some(),
+            self.replica,
             &self.selection.catalog,
             capabilities,
             findings,
@@ -142,11 +127,16 @@ impl TargetPlanner<'_> {
         if capabilities.is_database {
             portable::translate(&mut definitions, &mut loads, capabilities, findings);
         }
-        let mut options = options(spec, capabilities, findings);
+        let options = options(spec, capabilities, findings);
+        let mut work = TargetWork { loads, definitions, options, ..self.work.clone() };
+        let mut replica_keys = Vec::new();
         if self.replica.is_some() {
-            options.follow_schema = FollowSchema::Loaded;
+            replica_keys = replica::adapt(&mut work, &*target);
+            if let Some(loaded) = &self.goal.tables_to_load {
+                let is_loaded = self.prepared_tables.values().map(|prepared| loaded.contains(&prepared.table.name));
+                replica::keep_only_loaded(&mut work, &mut routes, is_loaded);
+            }
         }
-        let work = TargetWork { loads, definitions, options, ..self.work.clone() };
         let label = target.resolved_location().unwrap_or_else(|| spec.endpoint.value.to_string());
         TargetPlan {
             target,
@@ -155,6 +145,7 @@ impl TargetPlanner<'_> {
             routes,
             preconditions: Arc::new([]),
             schema_changes: Vec::new(),
+            replica_keys,
         }
     }
 

@@ -41,7 +41,7 @@ pub fn select_definitions(
     source: &Definitions,
     loads: &mut [Load],
     excluded: &HashSet<String>,
-    is_replica: bool,
+    replica: Option<&crate::Replica>,
     catalog: &Catalog,
     target: TargetCapabilities,
     findings: &mut Findings,
@@ -74,6 +74,10 @@ pub fn select_definitions(
             {
                 Some(ONLY_TABLES.into())
             }
+            DefinitionKind::MaterializedView if replica.is_some() => Some("a replica would not refresh it".into()),
+            DefinitionKind::Trigger | DefinitionKind::Rule if replica.is_some_and(|replica| replica.fires_triggers) => {
+                Some("the target's role cannot keep it from firing for the replicator's changes".into())
+            }
             _ => definition.needs.iter().find_map(|need| excluded_column(all, loads, definition, need)),
         }
     };
@@ -85,11 +89,8 @@ pub fn select_definitions(
             remove_key(&mut loads[load].table, &definition.name);
         }
     }
-    // A replica excludes views and triggers by design, and so does not warn of what depends on them.
-    let by_design = left_out.iter().filter(|(definition, _)| is_replica && excluded.contains(&definition.id));
-    let by_design: HashSet<String> = by_design.map(|(_, reason)| reason.clone()).collect();
     // No warning is needed for an object that the flow excludes explicitly, or that another warning already covers.
-    left_out.retain(|(definition, reason)| {
+    left_out.retain(|(definition, _)| {
         let goes_with_column = matches!(definition.kind, DefinitionKind::Default | DefinitionKind::Identity)
             && definition.needs.iter().any(|need| excluded_column(&all, loads, definition, need).is_some());
         let is_reported =
@@ -97,7 +98,6 @@ pub fn select_definitions(
                 && definition.obstacle.is_none();
         !(is_reported
             || goes_with_column
-            || by_design.contains(reason)
             || definition.is_auxiliary
             || scrubbed.contains_key(&definition.id)
             || excluded.contains(&definition.id)

@@ -1,5 +1,6 @@
 //! Routes for health checks, branding, metrics, the audit log and pruning.
 
+use crate::jobs::Replica;
 use std::fmt::Write;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -119,13 +120,27 @@ async fn metrics(_user: Viewer, State(app): Shared) -> Result<impl IntoResponse>
     family("runs", "gauge", "Runs that are kept, by status.", runs.into_iter().collect::<Result<_>>()?);
     let running =
         app.store.runs(None, &RunFilter { status: Some(Status::Running), job_id: None }, &Paging::ALL)?.resources;
-    let lags = running.iter().filter_map(|run| {
-        Some((
-            format!("{{run=\"{}\"}}", run.submission_id),
-            app.queue.monitor(&run.submission_id)?.lag_ms()? as f64 / 1e3,
-        ))
+    let replicas: Vec<_> = running
+        .iter()
+        .filter_map(|run| {
+            Some((format!("{{run=\"{}\"}}", run.submission_id), app.queue.monitor(&run.submission_id)?.replica()?))
+        })
+        .collect();
+    let mut replica_gauge = |name, help, value: fn(&Replica) -> f64| {
+        family(name, "gauge", help, replicas.iter().map(|(labels, replica)| (labels.clone(), value(replica))).collect())
+    };
+    replica_gauge("replication_lag_seconds", "The age of the oldest change that a replica lacks.", |replica| {
+        replica.lag_ms as f64 / 1e3
     });
-    family("replication_lag_seconds", "gauge", "How long a replica's last changes waited.", lags.collect());
+    replica_gauge("replication_suspended_tables", "Tables that get no changes.", |replica| {
+        replica.suspended.len() as f64
+    });
+    replica_gauge("replication_outage", "1 while a replication is reconnecting.", |replica| {
+        replica.outage.is_some().into()
+    });
+    replica_gauge("replication_log_at_risk", "1 while the source keeps too much log for a replica.", |replica| {
+        replica.retention_warning.is_some().into()
+    });
     family(
         "free_bytes",
         "gauge",

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
-pub use monitor::{Progress, RunMonitor};
+pub use monitor::{Progress, Replica, RunMonitor};
 pub use output::{Archived, Extracted, Output};
 pub use request::{Compared, FlowTask, RunRequest, Task, audit_comparison};
 use rusqlite::Connection;

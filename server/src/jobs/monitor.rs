@@ -45,12 +45,17 @@ struct Sample {
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
-struct Replica {
+pub struct Replica {
     position: String,
     changes: u64,
-    lag_ms: u64,
+    /// The age of the oldest change that has not reached the target.
+    pub lag_ms: u64,
     /// The reason for each suspended table, by table name.
-    suspended: std::collections::BTreeMap<String, String>,
+    pub suspended: std::collections::BTreeMap<String, String>,
+    /// Why the replication is reconnecting, if it is.
+    pub outage: Option<String>,
+    /// Set while the source keeps a dangerous amount of its log for this replica.
+    pub retention_warning: Option<String>,
 }
 
 pub struct RunMonitor {
@@ -83,8 +88,8 @@ impl RunMonitor {
         progress
     }
 
-    pub fn lag_ms(&self) -> Option<u64> {
-        locked(&self.progress).replica.as_ref().map(|replica| replica.lag_ms)
+    pub fn replica(&self) -> Option<Replica> {
+        locked(&self.progress).replica.clone()
     }
 
     fn sample(&self, progress: &Progress) -> Sample {
@@ -172,13 +177,14 @@ impl ReplicationObserver for RunMonitor {
         self
     }
 
-    fn on_commit(&self, status: &Status) {
+    fn on_status(&self, status: &Status) {
         let mut progress = locked(&self.progress);
-        let Status { position, changes, lag_ms, suspended, .. } = status.clone();
+        let Status { position, changes, lag_ms, suspended, outage, retention_warning, .. } = status.clone();
+        let suspended = suspended.into_iter().collect();
         let earlier =
-            progress.replica.replace(Replica { position, changes, lag_ms, suspended: suspended.into_iter().collect() });
+            progress.replica.replace(Replica { position, changes, lag_ms, suspended, outage, retention_warning });
         progress.phase = "replicating".into();
-        self.count(&mut progress, changes - earlier.map_or(0, |replica| replica.changes));
+        self.count(&mut progress, changes.saturating_sub(earlier.map_or(0, |replica| replica.changes)));
     }
 
     fn on_event(&self, Event { kind, table, details, .. }: &Event) {

@@ -18,7 +18,7 @@ pub enum FollowSchema {
     Recorded,
     /// Also any other object that has the name of one of the source's.
     All,
-    /// Like `All`, for a replica, which loads a few tables at a time and itself drops those that are gone.
+    /// Like `All`, for a replica, which loads a few tables at a time and itself drops the tables that are gone.
     Loaded,
     Never,
 }
@@ -157,10 +157,10 @@ impl Migration {
         known.extend(
             indexes.filter(|_| entry.is_none() && self.follows == FollowSchema::Loaded).map(|part| part.label.clone()),
         );
-        actual
-            .parts
-            .iter()
-            .filter(move |part| made.as_ref().map_or(known.contains(&part.label), |made| !made.contains(&part.label)))
+        // A replica adds columns in place, which the record does not show.
+        let owns_columns = self.follows == FollowSchema::Loaded;
+        let parts = actual.parts.iter().filter(move |part| !(owns_columns && part.column_name().is_some()));
+        parts.filter(move |part| made.as_ref().map_or(known.contains(&part.label), |made| !made.contains(&part.label)))
     }
 
     /// Like [`Self::foreign_parts`], without those that the source now has too.
@@ -230,7 +230,11 @@ impl Migration {
         match self.follows {
             FollowSchema::Recorded => self.record.0.contains_key(key),
             FollowSchema::All => self.record.0.contains_key(key) || self.wanted.contains_key(key),
-            FollowSchema::Loaded => self.wanted.contains_key(key),
+            FollowSchema::Loaded => {
+                let holds_no_rows = |actual: &Outline| actual.kind == DefinitionKind::View || actual.kind.is_routine();
+                self.wanted.contains_key(key)
+                    || self.record.0.contains_key(key) && self.actual.get(key).is_some_and(holds_no_rows)
+            }
             FollowSchema::Never => false,
         }
     }
@@ -245,11 +249,13 @@ impl Migration {
                 None => self.compare_unrecorded(wanted, actual),
             };
             let drift = entry.map(|entry| self.drift(entry, actual)).unwrap_or_default();
-            let extra_columns: Vec<String> = self
-                .extra_parts(actual)
-                .filter(|part| part.column_name().is_some())
-                .map(|part| format!("{} is only in the target", part.label))
-                .collect();
+            let extra_parts: Vec<&Part> = match self.follows {
+                FollowSchema::Loaded => actual.parts.iter().filter(|part| wanted.part(&part.label).is_none()).collect(),
+                _ => self.extra_parts(actual).collect(),
+            };
+            let extra_columns = extra_parts.into_iter().filter(|part| part.column_name().is_some());
+            let extra_columns: Vec<String> =
+                extra_columns.map(|part| format!("{} is only in the target", part.label)).collect();
             let is_followed = self.is_followed(&wanted.key);
             let is_addable = |label: &String| {
                 let is_extended = |part: &Part| part.kind == DefinitionKind::Type || part.label == Part::DEFINITION;
@@ -264,7 +270,7 @@ impl Migration {
             if is_followed && self.mode == Mode::Replace && !stays_in_place {
                 let mut reasons = [differences.phrases(SOURCE_CHANGES), drift].concat();
                 reasons.extend(entry.is_none().then(|| "it is adopted".into()));
-                if self.follows == FollowSchema::All {
+                if matches!(self.follows, FollowSchema::All | FollowSchema::Loaded) {
                     reasons.extend(extra_columns.iter().cloned());
                 }
                 if reasons.is_empty() {
@@ -387,9 +393,10 @@ impl Migration {
     fn drop_vanished_objects(&mut self, work: &TargetWork) {
         let (origins, similar) = (self.origins(), self.similar_origins());
         let (mut vanished, mut doubtful) = (Vec::new(), Vec::new());
-        for (key, entry) in
-            self.record.0.iter().filter(|_| self.mode == Mode::Replace && self.follows != FollowSchema::Loaded)
-        {
+        let may_drop = |key: &String| {
+            self.mode == Mode::Replace && (self.follows != FollowSchema::Loaded || self.is_followed(key))
+        };
+        for (key, entry) in self.record.0.iter().filter(|(key, _)| may_drop(key)) {
             let Some((origin, actual)) = entry.origin.as_ref().zip(self.actual.get(key)) else { continue };
             if self.wanted.contains_key(key) || work.source_ids.contains(&entry.source_id) {
                 continue;

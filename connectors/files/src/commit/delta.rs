@@ -47,7 +47,7 @@ impl CommitProtocol for DeltaFolder {
         let width = entry.table.columns.iter().filter(|column| !column.absent).count();
         let partitions: Option<Vec<usize>> = entry.partition_by.iter().map(|name| load.position(name)).collect();
         let partitions = partitions.filter(|positions| load.partition_by.is_empty() || *positions == load.partition_by);
-        let is_followed = options.follow_schema == FollowSchema::All
+        let is_followed = matches!(options.follow_schema, FollowSchema::All | FollowSchema::Loaded)
             || options.follow_schema == FollowSchema::Recorded && !contents.is_foreign;
         let is_new = |column: &&Column| is_followed && column.nullable && find_stored(column).is_none();
         let is_same = width == load.columns.len() - load.carried().filter(is_new).count()

@@ -36,6 +36,20 @@ impl<'a> TableWithUsedFeatures<'a> {
         }
         Ok(Self(state, serde_json::from_value(protocol).map_err(Error::internal)?))
     }
+
+    /// The library refuses to read these features, but one is handled here and the other asks nothing of a reader.
+    pub fn for_reading(state: &'a DeltaTableState) -> Result<Self> {
+        let mut protocol = json!(state.protocol());
+        for list in ["readerFeatures", "writerFeatures"] {
+            if let Some(features) = protocol.get_mut(list).and_then(Value::as_array_mut) {
+                features.retain(|feature| feature != "columnMapping" && feature != "vacuumProtocolCheck");
+            }
+        }
+        if protocol["minReaderVersion"] == 2 {
+            protocol["minReaderVersion"] = 1.into();
+        }
+        Ok(Self(state, serde_json::from_value(protocol).map_err(Error::internal)?))
+    }
 }
 
 impl TableReference for TableWithUsedFeatures<'_> {
@@ -76,5 +90,28 @@ pub fn protocol_for_spark(protocol: Option<&Protocol>, schema: &StructType) -> R
         }
         _ => return Ok(None),
     }
+    serde_json::from_value(protocol).map(Some).map_err(Error::internal)
+}
+
+/// Returns the protocol that a table needs before it gets a deletion vector, or `None` if it has that already.
+pub fn protocol_with_deletion_vectors(protocol: &Protocol) -> Result<Option<Protocol>> {
+    const FEATURE: &str = "deletionVectors";
+    /// The features that each writer version implied, before protocols had lists of them.
+    const IMPLIED: [(i32, &str); 5] =
+        [(2, "appendOnly"), (2, "invariants"), (3, "checkConstraints"), (4, "changeDataFeed"), (4, "generatedColumns")];
+    let mut readers: Vec<Value> =
+        protocol.reader_features().into_iter().flatten().map(|feature| json!(feature)).collect();
+    if readers.contains(&FEATURE.into()) {
+        return Ok(None);
+    }
+    let implied = IMPLIED.iter().filter(|(version, _)| *version <= protocol.min_writer_version());
+    let mut writers: Vec<Value> = match protocol.writer_features() {
+        Some(features) => features.iter().map(|feature| json!(feature)).collect(),
+        None => implied.map(|(_, feature)| json!(feature)).collect(),
+    };
+    readers.push(FEATURE.into());
+    writers.push(FEATURE.into());
+    let protocol =
+        json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": readers, "writerFeatures": writers});
     serde_json::from_value(protocol).map(Some).map_err(Error::internal)
 }

@@ -1,5 +1,12 @@
 //! Reads the files of a Delta table from its log, and commits changes to them.
 
+mod column_mapping;
+mod compaction;
+mod deletion_vectors;
+mod features;
+mod update;
+
+use features::{TableWithUsedFeatures, protocol_for_spark};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -14,10 +21,10 @@ use deltalake_core::protocol::{DeltaOperation, SaveMode, checkpoints};
 use deltalake_core::table::state::DeltaTableState;
 use object_store::ObjectMeta;
 use object_store::prefix::PrefixStore;
+pub use update::update_table;
 use veilflow_connectors::table_metadata::{PROPERTY, StoredTableMetadata};
 use veilflow_connectors::{Error, Mode, Result, RunStamp, Table, TableName, WrittenFile};
 
-use crate::delta_features::{TableWithUsedFeatures, protocol_for_spark};
 use crate::discover::UnopenedFile;
 use crate::formats::reader::columns_of;
 use crate::manifest::Entry;
@@ -30,6 +37,12 @@ pub const FILE_SUFFIX: &str = "-delta";
 pub fn has_delta_suffix(object: &ObjectMeta) -> bool {
     let name = object.location.filename().unwrap_or_default();
     name.starts_with("part-") && name.split('.').next().is_some_and(|stem| stem.ends_with(FILE_SUFFIX))
+}
+
+/// The number of a file's rows that are in the table, if the log has it.
+fn live_rows(file: &LogicalFileView) -> Option<u64> {
+    let deleted = file.deletion_vector_descriptor().map_or(0, |vector| vector.cardinality as u64);
+    Some((file.num_records()? as u64).saturating_sub(deleted))
 }
 
 pub struct DeltaLog {
@@ -46,24 +59,6 @@ pub enum Commit {
     Change(Vec<Action>, Box<DeltaOperation>),
 }
 
-/// Returns a table's definition and files at its latest version.
-pub async fn files(store: &Store, folder: &str, name: TableName) -> Result<(Table, Vec<UnopenedFile>)> {
-    let log = DeltaLog::open(store, folder).await?;
-    let (table, _) = log.table(&name)?.ok_or_else(|| log.error("it has no version"))?;
-    let mut unopened_files = Vec::new();
-    for file in log.files() {
-        let unopened = UnopenedFile::listed(store, &log.path_of(&file), file.size() as u64).await?;
-        let partition_values =
-            file.partition_values_map().into_iter().map(|(name, text)| (name, text.filter(|text| !text.is_empty())));
-        unopened_files.push(UnopenedFile {
-            format: Some(Format::Parquet),
-            partition_values: partition_values.collect(),
-            ..unopened
-        });
-    }
-    Ok((table, unopened_files))
-}
-
 impl DeltaLog {
     pub async fn open(store: &Store, folder: &str) -> Result<Self> {
         let place = store.place.join(folder);
@@ -76,7 +71,7 @@ impl DeltaLog {
         let mut log = Self { folder: folder.into(), label: place.to_string(), store: log_store, state: None };
         if !store.list(format!("{folder}/_delta_log").trim_start_matches('/')).await?.is_empty() {
             let state = DeltaTableState::try_new(&*log.store, None).await.map_err(|error| log.error(error))?;
-            PROTOCOL.can_read_from(&state).map_err(|error| log.error(error))?;
+            PROTOCOL.can_read_from(&TableWithUsedFeatures::for_reading(&state)?).map_err(|error| log.error(error))?;
             log.state = Some(state);
         }
         Ok(log)
@@ -95,12 +90,24 @@ impl DeltaLog {
         Error::new(message, "docs/files.md lists the features of Delta that are read and written")
     }
 
-    fn files(&self) -> impl Iterator<Item = LogicalFileView> {
+    pub fn files(&self) -> impl Iterator<Item = LogicalFileView> {
         self.state.iter().flat_map(|state| state.log_data().into_iter().collect::<Vec<_>>())
     }
 
     fn path_of(&self, file: &LogicalFileView) -> String {
         format!("{}/{}", self.folder, file.path()).trim_start_matches('/').into()
+    }
+
+    /// Finds one of the table's files in the store. Its deletion vector is not read.
+    pub async fn unopened(&self, store: &Store, file: &LogicalFileView) -> Result<UnopenedFile> {
+        let unopened = UnopenedFile::listed(store, &self.path_of(file), file.size() as u64).await?;
+        let partition_values =
+            file.partition_values_map().into_iter().map(|(name, text)| (name, text.filter(|text| !text.is_empty())));
+        Ok(UnopenedFile { format: Some(Format::Parquet), partition_values: partition_values.collect(), ..unopened })
+    }
+
+    pub fn readable_table(&self, name: &TableName) -> Result<Table> {
+        Ok(self.table(name)?.ok_or_else(|| self.error("it has no version"))?.0)
     }
 
     /// The paths of the table's files, relative to the root of the store.
@@ -112,13 +119,8 @@ impl DeltaLog {
     fn table(&self, name: &TableName) -> Result<Option<(Table, Option<String>)>> {
         let Some(state) = &self.state else { return Ok(None) };
         let settings = state.metadata().configuration();
-        if self.files().any(|file| file.deletion_vector_descriptor().is_some()) {
-            let message = format!("the Delta table {} has deletion vectors, which are not read", self.label);
-            return Err(Error::new(message, "run `REORG TABLE ... APPLY (PURGE)` on it first"));
-        } else if self.files().any(|file| file.path().starts_with('/') || file.path().contains(":/")) {
+        if self.files().any(|file| file.path().starts_with('/') || file.path().contains(":/")) {
             return Err(self.error("it has files outside its folder, as a shallow clone does"));
-        } else if settings.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none") {
-            return Err(self.error("it has column mapping"));
         }
         let schema: Schema = state.schema().as_ref().try_into_arrow().map_err(|error| self.error(error))?;
         let from_schema =
@@ -146,7 +148,7 @@ impl DeltaLog {
         }
         let file = |file: LogicalFileView| WrittenFile {
             path: self.path_of(&file),
-            rows: file.num_records().unwrap_or(1) as u64,
+            rows: live_rows(&file).unwrap_or(1),
             bytes: file.size() as u64,
             blake3: String::new(),
             guarded_formulas: None,
@@ -168,8 +170,11 @@ impl DeltaLog {
     pub fn prepare(&self, entry: &Entry) -> Result<Commit> {
         let before: HashSet<_> = self.paths().collect();
         let after: HashSet<_> = entry.files.iter().map(|file| &file.path).collect();
-        let added =
-            entry.files.iter().filter(|file| !before.contains(&file.path)).map(|file| self.add_action(entry, file));
+        let added = entry
+            .files
+            .iter()
+            .filter(|file| !before.contains(&file.path))
+            .map(|file| self.add_action(&entry.table.name, file).map(Action::Add));
         // A checkpoint retains recent removals with their partition values, so backdate the removal of unmasked files.
         let backdated = self.replaces_unmasked_rows(entry)?.then_some(0);
         let removed = self.files().filter(|file| !after.contains(&self.path_of(file))).map(|file| {
@@ -216,15 +221,14 @@ impl DeltaLog {
         Ok(Commit::Change(actions, write.into()))
     }
 
-    fn add_action(&self, entry: &Entry, file: &WrittenFile) -> Result<Action> {
+    fn add_action(&self, table: &TableName, file: &WrittenFile) -> Result<Add> {
         let path = &file.path[self.folder.len() + 1..];
         let partition_values: HashMap<_, _> = partitions::of_path(path).into_iter().collect();
         if let Some((name, _)) = partition_values.iter().find(|(_, text)| text.as_deref() == Some("")) {
-            let message =
-                format!("{} has empty text, which Delta reads as NULL in a partition", entry.table.name.label(name));
+            let message = format!("{} has empty text, which Delta reads as NULL in a partition", table.label(name));
             return Err(Error::new(message, "partition by another column"));
         }
-        Ok(Action::Add(Add {
+        Ok(Add {
             path: path.into(),
             partition_values,
             size: file.bytes as i64,
@@ -232,7 +236,7 @@ impl DeltaLog {
             data_change: true,
             stats: Some(serde_json::json!({ "numRecords": file.rows }).to_string()),
             ..Add::default()
-        }))
+        })
     }
 
     /// Whether committing the entry removes all existing rows, and masks a column that is unmasked in them.
@@ -270,21 +274,29 @@ impl DeltaLog {
         Ok(())
     }
 
-    /// Fails if anyone has committed since the log was opened.
     /// The id that the table got when it was created.
     pub fn table_id(&self) -> Option<&str> {
         self.state.as_ref().map(|state| state.metadata().id())
     }
 
+    /// Fails if anyone has committed since the log was opened.
     pub async fn commit(&self, commit: Commit) -> Result<()> {
-        let done = match commit {
-            Commit::Create(create) => (*create).await.map(drop),
+        match commit {
+            Commit::Create(create) => (*create).await.map(drop).map_err(|error| self.commit_error(error)),
             Commit::Change(actions, operation) => {
-                let state = self.state.as_ref().map(TableWithUsedFeatures::new).transpose()?;
-                let builder = CommitBuilder::default().with_actions(actions).with_max_retries(0);
-                builder.build(state.as_ref().map(|state| state as _), self.store.clone(), *operation).await.map(drop)
+                self.commit_change(CommitBuilder::default().with_actions(actions), *operation).await
             }
-        };
-        done.map_err(|error| Error { help: "if another writer committed first, run again".into(), ..self.error(error) })
+        }
+    }
+
+    async fn commit_change(&self, builder: CommitBuilder, operation: DeltaOperation) -> Result<()> {
+        let state = self.state.as_ref().map(TableWithUsedFeatures::new).transpose()?;
+        let commit =
+            builder.with_max_retries(0).build(state.as_ref().map(|state| state as _), self.store.clone(), operation);
+        commit.await.map(drop).map_err(|error| self.commit_error(error))
+    }
+
+    fn commit_error(&self, cause: impl std::fmt::Display) -> Error {
+        Error { help: "if another writer committed first, run again".into(), ..self.error(cause) }
     }
 }

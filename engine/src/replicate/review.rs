@@ -1,0 +1,169 @@
+//! Decides, for each table in a round, whether it is replicated, altered, reloaded or suspended.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::json;
+use veilflow_connectors::sql::Joined;
+use veilflow_connectors::{Column, Error, Table, TableName};
+use veilflow_planner::{OnSchemaChange, Plan, Treatment};
+
+use super::columns::ColumnChanges;
+use super::control::EventKind;
+use super::fingerprints::{Fingerprinter, rule_text, short_hash};
+use super::state::SchemaState;
+use super::{Replicator, rows, shadows};
+use crate::RunError;
+
+/// A table in the plan that is replicated to the target.
+pub(super) struct ReplicatedTable {
+    /// The table's index in the plan.
+    pub index: usize,
+    pub state_index: usize,
+    /// The table's name in the target, and a hash of its columns and keys.
+    pub made: (TableName, String),
+    /// Set if the table differs from the target's only by these columns. It then counts as not loaded until it has been
+    /// altered.
+    pub column_changes: Option<ColumnChanges>,
+}
+
+impl Replicator<'_> {
+    /// Records its decisions in `schema`, and returns the tables that are not suspended.
+    pub(super) async fn review_tables(
+        &mut self,
+        plan: &Plan,
+        fingerprinter: &Fingerprinter<'_>,
+        schema: &mut SchemaState,
+        lost_hidden_column: &[bool],
+    ) -> Result<Vec<ReplicatedTable>, RunError> {
+        let target = &plan.targets[0];
+        let state_indexes: HashMap<TableName, usize> =
+            schema.tables.iter().map(|table| table.watched.name.clone()).zip(0..).collect();
+        for (name, finding) in &plan.failed_tables {
+            let error = Error { outage: finding.outage, ..Error::new(&finding.message, &finding.help) };
+            self.suspend(&mut schema.tables[state_indexes[name]], error)?;
+        }
+        let routed: Vec<usize> = (0..plan.tables.len()).filter(|&index| target.routes[index].is_some()).collect();
+        let tables: Vec<&Table> = routed.iter().map(|&index| &*plan.tables[index].table).collect();
+        let obstacles = self.log.check_followable(&tables).await?;
+        let mut replicated = Vec::new();
+        let rebuilds_tables = target.target.capabilities().rebuilds_tables;
+        let has_begun = schema.tables.iter().any(|table| table.made.is_some());
+        for (index, obstacle) in routed.into_iter().zip(obstacles) {
+            let table_plan = &plan.tables[index];
+            let (Some(route), Some(load)) = (&target.routes[index], target.load(index)) else {
+                continue;
+            };
+            let state_index = state_indexes[&table_plan.table.name];
+            let name = &table_plan.table.name;
+            let tracked = &mut schema.tables[state_index];
+            if has_begun
+                && tracked.made.is_none()
+                && let Some(original) = shadows::original_of(plan, index)
+            {
+                let reason = format!(
+                    "it looks like a working copy of {original}, and lacks that table's rules; skip it, or give it rules of its own"
+                );
+                if !std::mem::replace(&mut tracked.is_shadow, true) {
+                    self.record_event(EventKind::Exception, name, format!("left out: {reason}"));
+                }
+                self.held_back.push((name.to_string(), reason));
+                continue;
+            }
+            let is_hidden = |column: usize| {
+                table_plan.treatments[column].is_left_out() || table_plan.treatments[column].is_masked()
+            };
+            let lacks_rule = |&column: &usize| {
+                let was_hidden = tracked.columns[column].was_hidden;
+                let needs_rule = was_hidden.unwrap_or(lost_hidden_column[state_index] || !self.flow.keeps_unlisted());
+                // A column with no rule stays an error after the table is resumed, or the flow is edited elsewhere.
+                (tracked.is_checked || tracked.made.is_some() && self.flow.masks())
+                    && needs_rule
+                    && matches!(table_plan.treatments[column], Treatment::Copied)
+                    && route.columns.contains(&column)
+            };
+            let columns = load.table.columns.iter().map(|column| {
+                let native = column.native.as_ref();
+                let native = native.map(|native| (&native.type_name, &native.collation, &native.generated));
+                (&column.name, &column.ty, column.nullable, native)
+            });
+            let keys: Vec<_> = load.table.keys().map(|key| &key.columns).collect();
+            let made = (load.table.name.clone(), short_hash(json!([columns.collect::<Vec<_>>(), keys])));
+            let is_changed = tracked.made.as_ref().is_some_and(|made_before| *made_before != made);
+            let table_error = match (0..table_plan.treatments.len()).find(lacks_rule) {
+                Some(column) => Some(Error::new(
+                    format!("{} is new, and has no rule", table_plan.table.label(column)),
+                    "add a rule to the flow, or `keep` to copy the column, and start again",
+                )),
+                None if is_changed && tracked.is_checked && self.policy.on_schema_change != OnSchemaChange::Apply => {
+                    let help = "resume the table, which recreates it in the target";
+                    Some(Error::new(format!("the definition of {name} has changed"), help))
+                }
+                None => obstacle.map(Error::from),
+            };
+            if tracked.suspended.is_none()
+                && let Some(table_error) = table_error
+            {
+                self.suspend(tracked, table_error)?;
+            }
+            if tracked.suspended.is_some() {
+                continue;
+            } else if is_changed
+                || tracked.made.is_none() && self.state.schema.tables.iter().any(|table| table.made.is_some())
+            {
+                let columns = load.table.columns.iter().map(|column| format!("{} {}", column.name, column.ty));
+                let verb = if is_changed { "altered" } else { "created" };
+                let details = format!("{verb} as {} ({})", made.0, columns.joined(", "));
+                self.record_event(EventKind::SchemaChange, name, details);
+            }
+            let rules: Vec<_> = table_plan.steps().map(rule_text).collect();
+            let subset = &plan.subset.tables[index];
+            let hidden: Vec<bool> = (0..table_plan.treatments.len())
+                .filter(|&column| !tracked.columns[column].is_ignored)
+                .map(is_hidden)
+                .collect();
+            let ids: Vec<_> =
+                tracked.columns.iter().filter(|column| !column.is_ignored).map(|column| column.id).collect();
+            let contents = short_hash(json!([rules, hidden, ids, subset.filters, subset.is_emptied]));
+            let key = rows::locator_columns(table_plan, &route.columns, self.sink.is_change_log());
+            let signature = |(position, column): &(usize, Column)| (*position, column.name.clone(), column.ty.clone());
+            let is_same_key = key.iter().map(signature).eq(tracked.watched.key.iter().map(signature));
+            // A table is reloaded if a new version of its rules produces different values.
+            let version = table_plan.steps().map(|step| step.rule.version()).max();
+            let version =
+                version.filter(|&version| version > 1).map(|version| format!(" v{version}")).unwrap_or_default();
+            let contents = format!("{contents} {}{version}", table_plan.table.storage);
+            let fingerprint = fingerprinter.table(index, load);
+            let is_redefined = tracked.fingerprint.as_ref().is_some_and(|old| !old.has_definition_of(&fingerprint));
+            let may_alter = tracked.is_loaded
+                && is_changed
+                && !tracked.is_behind
+                && tracked.made.as_ref().is_some_and(|(name, _)| *name == made.0)
+                && key.iter().map(|(_, column)| &column.name).eq(tracked
+                    .watched
+                    .key
+                    .iter()
+                    .map(|(_, column)| &column.name));
+            let old_fingerprint = tracked.fingerprint.as_ref().filter(|_| may_alter);
+            let column_changes = old_fingerprint.and_then(|old| ColumnChanges::between(old, &fingerprint));
+            if column_changes.is_none() && (tracked.is_behind || contents != tracked.contents || !is_same_key) {
+                self.touched.add(tracked.watched.serial, None);
+                tracked.is_behind = true;
+            }
+            for (column, tracked_column) in tracked.columns.iter_mut().enumerate() {
+                tracked_column.was_hidden = Some(is_hidden(column));
+            }
+            tracked.is_loaded &= !(is_changed || is_redefined && rebuilds_tables);
+            tracked.fingerprint = Some(fingerprint);
+            tracked.is_checked = true;
+            tracked.contents = contents;
+            tracked.watched.key = key;
+            replicated.push(ReplicatedTable { index, state_index, made, column_changes });
+        }
+        // A table that the flow no longer includes must be reloaded if it is included again.
+        let kept: HashSet<usize> = replicated.iter().map(|table| table.state_index).collect();
+        for (state_index, table) in schema.tables.iter_mut().enumerate() {
+            table.is_loaded &= kept.contains(&state_index);
+        }
+        Ok(replicated)
+    }
+}
