@@ -132,3 +132,31 @@ test("a user is found, edited and removed, and a late answer leaves the next dia
   await expect(page.getByText("Nothing matches.")).toBeVisible();
   await fill(page, { "User name": "next" });
 });
+
+test("a dialog from a row's menu takes the focus, and gives it back to the menu's button", async ({ page, server }) => {
+  await server.post("users", { name: "auditor", password: PASSWORD, role: "viewer" });
+  await goTo(page, "Users");
+  const menu = button(page, "Actions for auditor");
+  for (const item of ["Edit", "Remove"]) {
+    await menu.press("Enter");
+    await page.getByRole("menuitem", { name: item }).press("Enter");
+    await dialog(page).waitFor();
+    // A menu that returns the focus does so a moment after it has closed.
+    await page.waitForTimeout(200);
+    await expect(dialog(page).locator(":focus")).toHaveCount(1);
+    await page.keyboard.press("Escape");
+    await expect(menu).toBeFocused();
+  }
+  await menu.press("Enter");
+  await page.getByRole("menuitem", { name: "Edit" }).press("Escape");
+  await expect(menu).toBeFocused();
+});
+
+test.describe("in Tokyo", () => {
+  test.use({ timezoneId: "Asia/Tokyo" });
+
+  test("a time names its zone", async ({ page }) => {
+    await goTo(page, "Users");
+    await expect(page.locator("time")).toHaveText(/GMT\+9$/);
+  });
+});

@@ -9,6 +9,7 @@ import {
   checkAccessibility,
   node,
   test,
+  writeYaml,
   yaml,
 } from "./fixtures";
 import { Database, shop } from "./servers";
@@ -21,10 +22,7 @@ test.beforeEach(async ({ server }) => {
 test("findings appear on the node at fault, and forms keep the comments", async ({ page }) => {
   const flow = (column: string) =>
     `source: shop # the live one\nmask:\n  customer.${column}: email\nunlisted: keep\ntarget: copy\n`;
-  const write = async (text: string) => {
-    await yaml(page).press("ControlOrMeta+a");
-    await page.keyboard.insertText(text);
-  };
+  const write = (text: string) => writeYaml(page, text);
   await page.goto("/flows/new");
   await write(flow("emial"));
   await expect(node(page, "Mask")).toContainText("1 error");
@@ -35,7 +33,7 @@ test("findings appear on the node at fault, and forms keep the comments", async 
   await write(`${flow("email")}target: shop`);
   await expect(page.getByRole("alert")).toContainText(/twice|duplicate/i);
   await write("source: [shop");
-  await expect(page.getByRole("alert")).toContainText("Correct the YAML");
+  await expect(page.getByRole("alert")).toContainText("Line 1");
   await write(flow("email"));
   await expect(page.getByText("Ready to run")).toBeVisible();
 

@@ -1,5 +1,6 @@
 import { AxeBuilder } from "@axe-core/playwright";
 import { test as base, expect, type Locator, type Page } from "@playwright/test";
+import { layoutFaults, PHONE } from "./layout";
 import { PASSWORD, Server } from "./servers";
 
 export { expect };
@@ -33,14 +34,33 @@ export const test = base.extend<{ isFirstStart: boolean; server: Server }>({
   },
 });
 
-/** Runs axe on the page in dark and light mode. Only colours differ, so dark mode runs only the colour rules. */
+async function takeScreenshot(page: Page, name: string) {
+  const folder = process.env.VEILFLOW_SCREENSHOTS;
+  if (!folder) return;
+  const fullPage = (await page.locator("[aria-modal=true]").count()) === 0;
+  await page.screenshot({ path: `${folder}/${name}-${page.viewportSize()?.width}.png`, caret: "initial", fullPage });
+}
+
+/** Checks the layout at a phone's width and at the test's own, which is much faster than running each test twice. */
+async function checkLayout(page: Page, name: string) {
+  for (const size of [PHONE, page.viewportSize() ?? PHONE]) {
+    await page.setViewportSize(size);
+    await expect.poll(() => page.evaluate(layoutFaults), `${name}, ${size.width} px wide`).toEqual([]);
+    if (size === PHONE) await takeScreenshot(page, `${name}-light`);
+  }
+}
+
+/**
+ * Checks the page's layout, and runs axe in dark and light mode. Only colours differ, so dark mode runs only the colour
+ * rules.
+ */
 export async function checkAccessibility(page: Page, name: string) {
   await expect(page.locator(".mantine-Loader-root:visible")).toHaveCount(0);
+  await checkLayout(page, name);
   for (const colorScheme of ["dark", "light"] as const) {
     await page.emulateMedia({ colorScheme });
     await expect(page.locator("html")).toHaveAttribute("data-mantine-color-scheme", colorScheme);
-    const folder = process.env.VEILFLOW_SCREENSHOTS;
-    if (folder) await page.screenshot({ path: `${folder}/${name}-${colorScheme}.png`, caret: "initial" });
+    await takeScreenshot(page, `${name}-${colorScheme}`);
     // Legacy mode stops axe from opening a second tab, which is only needed for frames.
     const axe = new AxeBuilder({ page }).setLegacyMode().options({ resultTypes: ["violations"], preload: false });
     if (await page.locator("[aria-modal=true]").count()) axe.include("[aria-modal=true]");
@@ -62,8 +82,16 @@ export const field = (within: Page | Locator, label: string) =>
 export const dialog = (page: Page) => page.getByRole("dialog").last();
 export const node = (page: Page, title: string) => page.getByRole("group", { name: `${title} node` });
 export const yaml = (page: Page) => page.getByRole("textbox", { name: "The flow as YAML" });
-export const goTo = (page: Page, name: string) =>
-  page.getByRole("navigation").getByRole("link", { name, exact: true }).click();
+
+export async function goTo(page: Page, name: string) {
+  if (base.info().project.name === "phone") await button(page, "Navigation").click();
+  await page.getByRole("navigation").getByRole("link", { name, exact: true }).click();
+}
+
+export async function writeYaml(page: Page, text: string) {
+  await yaml(page).press("ControlOrMeta+a");
+  await page.keyboard.insertText(text);
+}
 
 export async function fill(within: Page | Locator, values: Record<string, string>) {
   for (const [label, value] of Object.entries(values)) await field(within, label).fill(value);

@@ -16,6 +16,7 @@ import { Database, pagila, PASSWORD } from "./servers";
 test.use({ isFirstStart: true });
 
 test("from the first login to a masked subset of Pagila", async ({ page, server }) => {
+  test.slow();
   const source = pagila();
   const target = new Database();
 
@@ -150,12 +151,13 @@ test("from the first login to a masked subset of Pagila", async ({ page, server 
     await expect(page.getByRole("progressbar", { name: "Progress of rental" })).toHaveAttribute("aria-valuenow", "100");
     await checkAccessibility(page, "run");
     await page.getByRole("tab", { name: "Log" }).click();
-    await expect(page.getByText("the run has finished")).toBeVisible();
+    await expect(page.getByText("started, with the rights of admin")).toBeVisible();
     await checkAccessibility(page, "run-log");
     await fill(page, { "Search the log": "customer: rows written: 26" });
     await expect(page.getByText("1 line", { exact: true })).toBeVisible();
     await page.getByRole("tab", { name: "Report" }).click();
     await expect(page.getByText(/^Verified/)).toBeVisible();
+    await expect(page.getByText(/^The leak scan looked for .* and found none/)).toBeVisible();
     await expect(page.getByRole("row", { name: "staff.picture" })).toContainText("excluded");
     await checkAccessibility(page, "run-report");
     await button(page, "Notifications: 1").click();

@@ -4,9 +4,20 @@ import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout } from "node:timers/promises";
 
 export const PASSWORD = "a long enough password";
 const POSTGRES = new URL(process.env.VEILFLOW_TEST_POSTGRES ?? "");
+const MARIADB = new URL(process.env.VEILFLOW_TEST_MARIADB ?? "");
+
+const propertiesOf = (type: string, { hostname, port, username, password }: URL) => ({
+  type,
+  host: hostname,
+  port,
+  username,
+  password,
+  database: `ui_${randomBytes(4).toString("hex")}`,
+});
 
 function psql(database: string, input: string) {
   const options = ["--no-psqlrc", "--quiet", "--tuples-only", "--no-align", "--set=ON_ERROR_STOP=1"];
@@ -14,14 +25,7 @@ function psql(database: string, input: string) {
 }
 
 export class Database {
-  readonly properties = {
-    type: "postgresql",
-    host: POSTGRES.hostname,
-    port: POSTGRES.port,
-    username: POSTGRES.username,
-    password: POSTGRES.password,
-    database: `ui_${randomBytes(4).toString("hex")}`,
-  };
+  readonly properties = propertiesOf("postgresql", POSTGRES);
 
   constructor(script = "") {
     psql("postgres", `CREATE DATABASE ${this.properties.database}`);
@@ -30,6 +34,25 @@ export class Database {
 
   sql(script: string) {
     return psql(this.properties.database, script);
+  }
+}
+
+function mariadb(database: string, input: string) {
+  const options = ["--no-defaults", "--batch", "--raw", "--skip-column-names", `--user=${MARIADB.username}`];
+  const address = [`--host=${MARIADB.hostname}`, `--port=${MARIADB.port}`, `--password=${MARIADB.password}`];
+  return execFileSync("mariadb", [...options, ...address, database], { input, encoding: "utf8" }).trim();
+}
+
+export class MariaDatabase {
+  readonly properties = propertiesOf("mariadb", MARIADB);
+
+  constructor(script = "") {
+    mariadb("mysql", `CREATE DATABASE ${this.properties.database}`);
+    this.sql(script);
+  }
+
+  sql(script: string) {
+    return mariadb(this.properties.database, script);
   }
 }
 
@@ -54,14 +77,14 @@ export class Server {
   output = "";
   refreshToken = "";
   private token = "";
-  private readonly data = mkdtempSync(join(tmpdir(), "veilflow-ui-"));
+  readonly data = mkdtempSync(join(tmpdir(), "veilflow-ui-"));
   private process?: ChildProcess;
 
   /** If `password` is empty, the server prints a one-time password. */
-  async start(password: string) {
+  async start(password: string, address = "127.0.0.1:0") {
     const child = spawn(
       process.env.VEILFLOW_BINARY ?? "",
-      ["serve", "--listen", "127.0.0.1:0", "--data", this.data, "--min-free", "100M"],
+      ["serve", "--listen", address, "--data", this.data, "--min-free", "100M"],
       {
         env: { ...process.env, VEILFLOW_ADMIN_PASSWORD: password },
         stdio: ["ignore", "ignore", "pipe"],
@@ -78,8 +101,12 @@ export class Server {
     });
   }
 
-  async stop() {
+  private async kill() {
     if (this.process?.kill("SIGKILL")) await once(this.process, "exit");
+  }
+
+  async stop() {
+    await this.kill();
     rmSync(this.data, { recursive: true });
   }
 
@@ -91,14 +118,42 @@ export class Server {
     this.refreshToken = requestObj.refresh_token;
   }
 
-  async post(path: string, body: unknown = {}) {
+  /** Kills the server, and starts it again with the same state and address. */
+  async restart() {
+    await this.kill();
+    this.output = "";
+    await this.start(PASSWORD, new URL(this.url).host);
+  }
+
+  post(path: string, body: unknown = {}) {
+    return this.call("POST", path, body);
+  }
+
+  async call(method: string, path: string, body?: unknown) {
     const response = await fetch(`${this.url}/optim/v1/${path}`, {
-      method: "POST",
+      method,
       headers: { Authorization: `Bearer ${this.token}` },
       body: JSON.stringify(body),
     });
     if (!response.ok) throw new Error(`${path}: ${await response.text()}`);
     return (await response.json()).requestObj;
+  }
+
+  /** Saves a flow, and returns its id. */
+  async addFlow(name: string, text: string): Promise<string> {
+    return (await this.post("flow", { name, text })).id;
+  }
+
+  /** Queues a run, and returns its id. */
+  async submit(flowId: string, task = "run"): Promise<string> {
+    return (await this.post(`flow/submit/${flowId}?task=${task}`)).submissionId;
+  }
+
+  /** Runs a flow to its end, and returns the run's id. */
+  async run(flowId: string, task = "run") {
+    const id = await this.submit(flowId, task);
+    while (!(await this.call("GET", `job/spark/${id}`)).end_time) await setTimeout(100);
+    return id;
   }
 
   async connect(name: string, { properties }: { properties: Record<string, string> }) {

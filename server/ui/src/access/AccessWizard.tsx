@@ -1,6 +1,8 @@
 import { Button, Stepper } from "@mantine/core";
 import { useState } from "react";
 import { connectionDataSource, useCatalog } from "../api/catalog";
+import { useConnections } from "../api/queries";
+import { dialectOf } from "../filter/dialects";
 import { accessOf, type EditorProps, toEndpoint } from "../flows/model";
 import { EditorDialog } from "../parts/dialogs";
 import { Await } from "../parts/states";
@@ -22,6 +24,7 @@ const STEPS = [
 export function AccessWizard({ flow, onApply, onClose }: EditorProps) {
   const dataSource = connectionDataSource(toEndpoint(flow.source).url);
   const catalog = useCatalog(dataSource);
+  const connections = useConnections();
   const [access, setAccess] = useState(() => accessOf(flow));
   const [step, setStep] = useState(0);
   const { Step } = STEPS[step] ?? STEPS[0];
@@ -43,20 +46,30 @@ export function AccessWizard({ flow, onApply, onClose }: EditorProps) {
   );
   return (
     <EditorDialog title={`Access definition for ${dataSource.id}`} footer={footer} onClose={onClose}>
-      <Stepper active={step} onStepClick={setStep} size="sm" iconSize={28}>
+      <Stepper active={step} onStepClick={setStep} size="sm" iconSize={28} className="wizard-steps">
         {STEPS.map(({ label }, index) => (
-          <Stepper.Step key={label} label={label} aria-current={index === step ? "step" : undefined} />
+          <Stepper.Step
+            key={label}
+            label={label}
+            aria-label={label}
+            aria-current={index === step ? "step" : undefined}
+          />
         ))}
       </Stepper>
       <Await query={catalog} label="Reading the tables">
         {(loaded) => (
-          <Step
-            flow={flow}
-            dataSource={dataSource}
-            catalog={loaded}
-            access={access}
-            change={(changes) => setAccess((old) => ({ ...old, ...changes }))}
-          />
+          <Await query={connections}>
+            {(known) => (
+              <Step
+                flow={flow}
+                dataSource={dataSource}
+                catalog={loaded}
+                dialect={dialectOf(dataSource.id, known)}
+                access={access}
+                change={(changes) => setAccess((old) => ({ ...old, ...changes }))}
+              />
+            )}
+          </Await>
         )}
       </Await>
     </EditorDialog>

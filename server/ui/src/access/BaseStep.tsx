@@ -2,6 +2,7 @@ import { Divider, NativeSelect, NumberInput, SimpleGrid, Stack, Text } from "@ma
 import { IconSitemap } from "@tabler/icons-react";
 import { useState } from "react";
 import { type Column, useTableDetails } from "../api/catalog";
+import type { Dialect } from "../filter/dialects";
 import { SqlCondition } from "../filter/SqlCondition";
 import { type Start, toRecord } from "../flows/model";
 import { compact, parseNumber, without } from "../parts/collections";
@@ -13,10 +14,12 @@ import { changesToInclude, entryName, keyOf, type StepProps } from "./definition
 
 function StartForm({
   columns,
+  dialect,
   start,
   onChange,
 }: {
   columns: Column[];
+  dialect: Dialect;
   start: Start;
   onChange: (start: Start) => void;
 }) {
@@ -45,6 +48,7 @@ function StartForm({
         title="Starting rows"
         hint="With no condition, the subset starts from every row."
         columns={columns}
+        dialect={dialect}
         sql={String(start.where ?? "")}
         onChange={(where) => set({ where })}
       />
@@ -53,7 +57,7 @@ function StartForm({
         <Text fw={600}>Sampling</Text>
         <Hint>All settings are optional. The sample is the same on every run.</Hint>
       </div>
-      <SimpleGrid cols={3}>
+      <SimpleGrid cols={{ base: 2, sm: 3 }}>
         <NumberInput
           label="Percent"
           min={0}
@@ -77,7 +81,7 @@ function StartForm({
   );
 }
 
-export function BaseStep({ dataSource, catalog, access, change }: StepProps) {
+export function BaseStep({ dataSource, catalog, dialect, access, change }: StepProps) {
   const starts = toRecord(access.start);
   const baseTables = Object.keys(starts).flatMap((name) => catalog.find(name) ?? []);
   const [selectedKey, setSelectedKey] = useState<string>();
@@ -131,6 +135,7 @@ export function BaseStep({ dataSource, catalog, access, change }: StepProps) {
                 <StartForm
                   key={name}
                   columns={columns}
+                  dialect={dialect}
                   start={starts[name] ?? {}}
                   onChange={(start) => change({ start: { ...starts, [name]: start } })}
                 />

@@ -21,6 +21,7 @@ import {
 
 function TablePane({
   catalog,
+  dialect,
   access,
   change,
   table,
@@ -55,7 +56,7 @@ function TablePane({
     <>
       {primaryKey.includes(column.name) && <Tag tone="info">Key</Tag>}
       {excludingPattern(column.name) && <Tag tone="warn">Excluded by {excludingPattern(column.name)}</Tag>}
-      <Hint className="clipped" w={200}>
+      <Hint className="clipped" w={{ base: 70, sm: 200 }}>
         {column.type_modifier}
         {!column.nullable && ", not null"}
       </Hint>
@@ -83,6 +84,7 @@ function TablePane({
           title="Row filter"
           hint="Rows that do not match are left out, and so is every row that refers to them."
           columns={columns}
+          dialect={dialect}
           sql={String(access.filter?.[filterName] ?? "")}
           onChange={(sql) => change({ filter: compact({ ...toRecord(access.filter), [filterName]: sql }) })}
         />

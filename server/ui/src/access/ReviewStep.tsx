@@ -2,6 +2,7 @@ import { Stack, Text } from "@mantine/core";
 import { formatInline } from "../flows/document";
 import { toRecord } from "../flows/model";
 import { accessOnlyFlow, usePlan } from "../flows/plan";
+import { toList } from "../parts/collections";
 import { formatList } from "../parts/format";
 import { Hint } from "../parts/Hint";
 import { Await, Problems } from "../parts/states";
@@ -17,11 +18,15 @@ export function ReviewStep({ flow, catalog, access: edited }: StepProps) {
     Object.entries(toRecord(record)).map(
       ([name, value]) => `${name}: ${formatInline(value).replace("{}", "every row")}`,
     );
+  const columnLists = Object.entries(toRecord(access.columns)).map(
+    ([table, columns]) => `all of ${table} except (${toList(columns).join(", ")})`,
+  );
   const summary: [string, string[] | undefined][] = [
     ["Base tables", entries(access.start)],
     ["Tables", access.tables || access.skip ? tablesInFlow(catalog, access).map(keyOf) : ["All"]],
     ["Reference tables", access.reference],
-    ["Excluded columns", access.exclude],
+    ["Excluded columns", [...(access.exclude ?? []), ...columnLists]],
+    ["Tables left empty", access.empty],
     ["Filters", entries(access.filter)],
     ["Added or changed relationships", access.relationships?.map((relationship) => relationship.child)],
   ];

@@ -96,10 +96,10 @@ export function TableGraph({ graph, report, action }: { graph: Graph; report: Re
           }}
           note={(table) => (
             <>
-              <Text c="dimmed" w="40%" truncate>
+              <Text c="dimmed" w="40%" truncate visibleFrom="sm">
                 {table.reason}
               </Text>
-              <Text className="number" w={170}>
+              <Text className="number" w={{ sm: 170 }}>
                 {table.rowsLabel}
               </Text>
             </>

@@ -61,7 +61,7 @@ export function TablesStep(props: StepProps) {
     <>
       <ErrorNotice error={plan.error} />
       <Problems problems={plan.data?.findings.filter((finding) => finding.is_error).slice(0, 1) ?? []} />
-      <SimpleGrid cols={2} className="fill" style={{ gridAutoRows: "minmax(0, 1fr)" }}>
+      <SimpleGrid cols={{ base: 1, sm: 2 }} className="fill scrolls" style={{ gridAutoRows: "minmax(320px, 1fr)" }}>
         <div className="panel column">
           <Group p="sm" pb={4} wrap="nowrap" justify="space-between" align="start">
             <div>

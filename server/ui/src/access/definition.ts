@@ -1,6 +1,7 @@
 // Reads and edits a flow's `access` section by table, whichever name form or pattern the flow uses.
 
 import { type Catalog, type DataSource, quoteIfNeeded, splitName, type Table } from "../api/catalog";
+import type { Dialect } from "../filter/dialects";
 import { type Access, type Flow, toRecord } from "../flows/model";
 import { compact, toList, without } from "../parts/collections";
 
@@ -8,6 +9,7 @@ export interface StepProps {
   flow: Flow;
   dataSource: DataSource;
   catalog: Catalog;
+  dialect: Dialect;
   access: Access;
   change: (changes: Access) => void;
 }

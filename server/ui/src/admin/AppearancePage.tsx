@@ -34,16 +34,16 @@ export function AppearancePage() {
       <div className="panel" style={{ padding: 20, maxWidth: 620 }}>
         <Form onSubmit={save.mutate}>
           <TextInput label="Name" placeholder="Veilflow" maxLength={60} {...text("name")} />
-          <Group align="start" wrap="nowrap">
+          <Group align="start">
             <TextInput
               label="Colour"
-              className="fill"
+              flex="1 1 240px"
               placeholder={DEFAULT_COLOUR}
               pattern="#[0-9a-fA-F]{6}"
               description="A pale colour is darkened, so that text stays readable."
               {...text("colour")}
             />
-            <Group gap={6} mt={29} wrap="nowrap">
+            <Group gap={6} mt={{ xs: 29 }} wrap="nowrap">
               {Object.entries(SWATCHES).map(([name, colour]) => (
                 <ColorSwatch
                   key={name}

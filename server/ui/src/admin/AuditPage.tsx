@@ -1,22 +1,21 @@
 import { Button, Stack } from "@mantine/core";
 import { useDebouncedValue } from "@mantine/hooks";
 import { IconDownload } from "@tabler/icons-react";
-import { useEffect, useState } from "react";
-import { api, queryClient, type Schemas, unwrap, useAction } from "../api/client";
+import { useMemo, useState } from "react";
+import { api, useAction } from "../api/client";
 import { Search } from "../parts/controls";
 import { Dialog } from "../parts/dialogs";
 import { download } from "../parts/download";
-import { humanise } from "../parts/format";
+import { formatList, humanise } from "../parts/format";
 import { Page } from "../parts/Page";
 import { type GridColumn, SearchResultsGrid } from "../parts/PagedGrid";
-import type { RowPage, RowSource } from "../parts/paging";
 import { ErrorNotice, Tag } from "../parts/states";
 import { Time } from "../parts/Time";
+import { useKeptState } from "../parts/useKeptState";
+import { type AuditRecord, auditSource, tablesOf } from "./auditRecords";
 
-type Entry = Schemas["AuditEntry"];
-
-const COLUMNS: GridColumn<Entry>[] = [
-  { title: "Time", width: 190, cell: (entry) => <Time at={entry.time} /> },
+const COLUMNS: GridColumn<AuditRecord>[] = [
+  { title: "Time", width: 230, cell: (entry) => <Time at={entry.time} /> },
   { title: "User", width: 130, cell: (entry) => entry.user_name },
   {
     title: "Action",
@@ -24,26 +23,19 @@ const COLUMNS: GridColumn<Entry>[] = [
     cell: ({ action }) => <Tag tone={/fail|delete/.test(action) ? "bad" : "neutral"}>{humanise(action)}</Tag>,
   },
   { title: "Kind", width: 110, cell: (entry) => entry.kind },
-  { title: "Name", width: 240, grows: true, cell: (entry) => entry.name },
-  { title: "Address", width: 150, cell: (entry) => entry.address },
+  { title: "Name", width: 180, grows: true, cell: (entry) => entry.name },
+  { title: "Tables", width: 180, grows: true, cell: (entry) => formatList(tablesOf(entry)) },
+  { title: "Address", width: 130, cell: (entry) => entry.address },
 ];
 
 export function AuditPage() {
-  const [searchText, setSearchText] = useState("");
+  const [searchText, setSearchText] = useKeptState("search", "");
   const [search_name] = useDebouncedValue(searchText, 250);
-  const [opened, setOpened] = useState<Entry>();
-  const source: RowSource<RowPage<Entry>> = {
-    key: ["audit", search_name],
-    async load(range, signal) {
-      const page = await unwrap(api.GET("/audit", { params: { query: { ...range, search_name } }, signal }));
-      return { rows: page.resources, total: page.total_count };
-    },
-  };
+  const [opened, setOpened] = useState<AuditRecord>();
+  const source = useMemo(() => auditSource(search_name), [search_name]);
   const save = useAction(async () =>
     download("audit.jsonl", (await api.GET("/audit/export", { parseAs: "blob" })).data ?? ""),
   );
-  // New entries shift every page, so drop the cached pages when the user leaves.
-  useEffect(() => () => queryClient.removeQueries({ queryKey: ["audit"] }), []);
   const actions = (
     <>
       <Search label="Search the audit log" value={searchText} onChange={setSearchText} />
@@ -53,7 +45,7 @@ export function AuditPage() {
         loading={save.isPending}
         onClick={() => save.mutate()}
       >
-        Export
+        Export all
       </Button>
     </>
   );

@@ -1,7 +1,7 @@
 import { Checkbox, Group, NativeSelect, Text, TextInput } from "@mantine/core";
 import { useQuery } from "@tanstack/react-query";
-import { useState } from "react";
 import { ALL_ITEMS, api, byId, type ResultOf, type Schemas, unwrapList, useAction } from "../api/client";
+import { ensureUnchanged } from "../api/conflicts";
 import { AddButton, EditMenu, Search } from "../parts/controls";
 import { Confirmation, FormDialog, useDialog } from "../parts/dialogs";
 import { capitalise, matchesSearch } from "../parts/format";
@@ -11,6 +11,7 @@ import { QueryTable } from "../parts/PlainTable";
 import { Tag } from "../parts/states";
 import { Time } from "../parts/Time";
 import { useFields } from "../parts/useFields";
+import { useKeptState } from "../parts/useKeptState";
 
 const loadUsers = () => unwrapList(api.GET("/users", { params: { query: ALL_ITEMS } }));
 type User = ResultOf<typeof loadUsers>[number];
@@ -37,7 +38,15 @@ function UserDialog({ existing, onClose }: { existing?: User; onClose: () => voi
   });
   const body = { ...values, password: values.password || undefined };
   const save = useAction(
-    () => (existing ? api.PUT("/users/{id}", { ...byId(existing.id), body }) : api.POST("/users", { body })),
+    async () => {
+      if (!existing) return api.POST("/users", { body });
+      ensureUnchanged(
+        existing.name,
+        existing,
+        (await loadUsers()).find(({ id }) => id === existing.id),
+      );
+      return api.PUT("/users/{id}", { ...byId(existing.id), body });
+    },
     ["users", "account"],
     onClose,
   );
@@ -60,7 +69,9 @@ function UserDialog({ existing, onClose }: { existing?: User; onClose: () => voi
           minLength={8}
           required={!existing}
           description={
-            existing ? "Leave empty to keep it. Changing it ends the user's sessions." : "8 characters or more."
+            existing
+              ? "Leave empty to keep it. Changing it ends the user's sessions, but their API tokens stay valid."
+              : "8 characters or more."
           }
           {...text("password")}
         />
@@ -89,13 +100,13 @@ function UserDialog({ existing, onClose }: { existing?: User; onClose: () => voi
 }
 
 export function UsersPage() {
-  const [searchText, setSearchText] = useState("");
+  const [searchText, setSearchText] = useKeptState("search", "");
   const [open, dialog] = useDialog();
   const list = useQuery({ queryKey: ["users"], queryFn: loadUsers });
   const remove = ({ id, name }: User) =>
     open(Confirmation, {
       title: `Remove ${name}?`,
-      text: "The user's tokens are also removed. Their saved items are kept, and admins can see them.",
+      text: "The user's tokens are also removed, and their schedules no longer run. Their saved items are kept, and admins can see them.",
       confirmLabel: "Remove",
       onConfirm: () => api.DELETE("/users/{id}", byId(id)),
       invalidates: ["users"],

@@ -36,7 +36,7 @@ export const splitName = (name: string): string[] => name.match(/(?:"[^"]*"|[^."
 
 export const connectionDataSource = (id: string): DataSource => ({ kind: "database", id });
 
-async function loadCatalog({ kind, id }: DataSource): Promise<Catalog> {
+export async function loadCatalog({ kind, id }: DataSource): Promise<Catalog> {
   const listed = await unwrapList(api.GET(`/${kind}/tables`, { params: { query: { id, ...ALL_ITEMS } } }));
   const nameCounts = new Map<string, number>();
   for (const { name } of listed) nameCounts.set(name, (nameCounts.get(name) ?? 0) + 1);

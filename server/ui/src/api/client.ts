@@ -1,7 +1,8 @@
 import { QueryClient, useMutation } from "@tanstack/react-query";
 import createClient from "openapi-fetch";
+import { useRef } from "react";
 import type { components, paths } from "./schema";
-import { authorisedFetch, BASE } from "./session";
+import { ApiError, authorisedFetch, BASE } from "./session";
 
 type Routes = { [Path in keyof paths as Path extends `${typeof BASE}${infer Rest}` ? Rest : never]: paths[Path] };
 
@@ -39,17 +40,31 @@ export const queryClient = new QueryClient({
   },
 });
 
-/** Runs a mutation, then invalidates every query whose key starts with an entry of `invalidates`. */
+/**
+ * Runs a mutation, then invalidates every query whose key starts with an entry of `invalidates`. A conflict invalidates
+ * them too, because it means that the page is out of date.
+ */
 export function useAction<Input = void, Result = unknown>(
   mutationFn: (input: Input) => Promise<Result>,
   invalidates: string[] = [],
   onSuccess?: (response: Result) => unknown,
 ) {
-  return useMutation({
-    mutationFn: mutationFn,
+  const pendingInputs = useRef(new Set<Input>());
+  const invalidate = () => Promise.all(invalidates.map((key) => queryClient.invalidateQueries({ queryKey: [key] })));
+  const mutation = useMutation({
+    mutationFn,
     onSuccess: async (response) => {
-      await Promise.all(invalidates.map((key) => queryClient.invalidateQueries({ queryKey: [key] })));
+      await invalidate();
       await onSuccess?.(response);
     },
+    onError: (error) => (error instanceof ApiError && error.status === 409 ? invalidate() : undefined),
+    onSettled: (_result, _error, input) => void pendingInputs.current.delete(input),
   });
+  // `isPending` disables a button only at the next render, which is too late for a double click.
+  const mutate = (input: Input, options?: { onSuccess: () => void }) => {
+    if (pendingInputs.current.has(input)) return;
+    pendingInputs.current.add(input);
+    mutation.mutate(input, options);
+  };
+  return { ...mutation, mutate };
 }

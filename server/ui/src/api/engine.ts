@@ -60,7 +60,7 @@ export interface Graph {
 }
 
 interface Counts {
-  tables: { name: string; selected: number; required: number; removed: number }[];
+  tables: { name: string; selected: number; required: number; removed: number; is_reference: boolean }[];
   relationships: { child: string; parent: string; selected: number; required: number }[];
 }
 
@@ -84,15 +84,33 @@ interface TableReport {
   columns: ColumnReport[];
 }
 
+export interface SchemaChange {
+  action: "add" | "drop" | "rebuild" | "alter";
+  object: string;
+  reasons: string[];
+}
+
+export interface LeakScan {
+  values: number;
+  columns_searched: number;
+  leaks: { column: string; origin: string; count: number; is_kept: boolean }[];
+}
+
 export interface Report {
   flow_hash: string;
   key_fingerprint: string | null;
   source: string;
   is_subset: boolean;
-  targets: { target: string; mode: string; committed: boolean }[];
+  /** `schema_changes` is missing from reports written by older versions. */
+  targets: { target: string; mode: string; committed: boolean; schema_changes?: SchemaChange[] }[];
   tables: TableReport[];
   counts?: Counts;
-  verification?: { passed: boolean; tables: { name: string; differences: string[] }[]; unchecked: string[] };
+  verification?: {
+    passed: boolean;
+    tables: { name: string; differences: string[] }[];
+    unchecked: string[];
+    leak_scan?: LeakScan | null;
+  };
   findings: { severity: "warning" | "error"; message: string; help: string }[];
   deletion?: DeletionReceipt;
 }

@@ -19,16 +19,18 @@ export function useRights() {
     isAdmin,
     canEdit,
     canReadRows: account?.rights.includes("read_source") ?? false,
+    canUseKey: account?.rights.includes("use_key") ?? false,
     canChange: (item: { user_id: string }) => isAdmin || (canEdit && item.user_id === account?.sub),
   };
 }
 
 export type Connection = Schemas["ConnectionProfile"];
-const loadConnections = async (): Promise<Connection[]> =>
+export const loadConnections = async (): Promise<Connection[]> =>
   (await unwrap(api.GET("/connprofiles"))).infos
     .map((info) => info.connection)
     .sort((a, b) => a.name.localeCompare(b.name));
-export const useConnections = () => useQuery({ queryKey: ["connections"], queryFn: loadConnections });
+export const connectionsQuery = { queryKey: ["connections"], queryFn: loadConnections };
+export const useConnections = () => useQuery(connectionsQuery);
 
 const loadConnectionTypes = async () =>
   ((await unwrap(api.GET("/connection-types"))).types as unknown as ConnectionType[]).sort((a, b) =>
@@ -41,16 +43,18 @@ const loadFlows = () => unwrapList(api.GET("/flow/savedlist", { params: { query:
 export type ListedFlow = ResultOf<typeof loadFlows>[number];
 export const useFlows = () => useQuery({ queryKey: ["flows"], queryFn: loadFlows });
 
+export const loadSavedFlow = (id: string) => unwrap(api.GET("/flow/{id}", byId(id)));
 export const useSavedFlow = (id: string | undefined) =>
   useQuery({
     queryKey: ["flows", id],
-    queryFn: id ? () => unwrap(api.GET("/flow/{id}", byId(id))) : skipToken,
+    queryFn: id ? () => loadSavedFlow(id) : skipToken,
     gcTime: 0,
   });
 
-const loadFormats = async () => (await unwrap(api.GET("/masking/format"))).formats;
+export const loadFormats = async () => (await unwrap(api.GET("/masking/format"))).formats;
 export type StoredFormat = ResultOf<typeof loadFormats>[number];
-export const useFormats = () => useQuery({ queryKey: ["formats"], queryFn: loadFormats });
+export const formatsQuery = { queryKey: ["formats"], queryFn: loadFormats };
+export const useFormats = () => useQuery(formatsQuery);
 
 const loadPolicies = async () => (await unwrap(api.GET("/masking/descriptors"))) as Policy[];
 export const usePolicies = () => useQuery({ queryKey: ["policies"], queryFn: loadPolicies, staleTime: Infinity });

@@ -11,8 +11,9 @@ import {
 } from "@mantine/core";
 import { IconPlugConnected } from "@tabler/icons-react";
 import { api, useAction } from "../api/client";
+import { ensureUnchanged } from "../api/conflicts";
 import type { ConnectionProperty, ConnectionType } from "../api/engine";
-import { type Connection, useConnectionTypes } from "../api/queries";
+import { type Connection, loadConnections, useConnectionTypes } from "../api/queries";
 import { compact } from "../parts/collections";
 import { FormDialog } from "../parts/dialogs";
 import { humanise } from "../parts/format";
@@ -52,8 +53,14 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
   const test = useAction(() => api.POST("/connprofiles/testConnection", { body }));
   const save = useAction(
     async () => {
-      if (existing) await api.PUT("/connprofiles/{name}", { params: { path: { name: existing.name } }, body });
-      else await api.POST("/connprofiles", { body });
+      if (!existing) return api.POST("/connprofiles", { body });
+      const { name } = existing;
+      ensureUnchanged(
+        name,
+        existing,
+        (await loadConnections()).find((current) => current.name === name),
+      );
+      return api.PUT("/connprofiles/{name}", { params: { path: { name } }, body });
     },
     ["connections", "catalog"],
     onClose,
@@ -114,7 +121,7 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
         </Button>
       }
     >
-      <SimpleGrid cols={2}>
+      <SimpleGrid cols={{ base: 1, xs: 2 }}>
         <TextInput
           label="Name"
           description="Flows refer to the connection by this name."
@@ -131,7 +138,7 @@ export function ConnectionDialog({ existing, onClose }: { existing?: Connection;
           onChange={(event) => setProperties({ type: event.target.value })}
         />
       </SimpleGrid>
-      <SimpleGrid cols={basic.length > 1 ? 2 : 1}>
+      <SimpleGrid cols={{ base: 1, xs: basic.length > 1 ? 2 : 1 }}>
         {basic.map(field)}
         {connectionType?.has_tls && (
           <NativeSelect

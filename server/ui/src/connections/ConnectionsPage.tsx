@@ -1,6 +1,5 @@
 import { Anchor, Button, Group } from "@mantine/core";
 import { IconDatabase } from "@tabler/icons-react";
-import { useState } from "react";
 import { Link } from "react-router";
 import { connectionDataSource } from "../api/catalog";
 import { api, useAction } from "../api/client";
@@ -12,6 +11,7 @@ import { formatList, matchesSearch } from "../parts/format";
 import { Page } from "../parts/Page";
 import { QueryTable } from "../parts/PlainTable";
 import { EmptyState, ErrorNotice, Notice, Tag } from "../parts/states";
+import { useKeptState } from "../parts/useKeptState";
 import { ConnectionDialog } from "./ConnectionDialog";
 import { locationOf, typeLabel } from "./connectionTypes";
 
@@ -28,7 +28,7 @@ function Grants({ connection }: { connection: Connection }) {
 export function ConnectionsPage() {
   const { isAdmin } = useRights();
   const types = useConnectionTypes().data;
-  const [searchText, setSearchText] = useState("");
+  const [searchText, setSearchText] = useKeptState("search", "");
   const [open, dialog] = useDialog();
   const test = useAction((connection: Connection) =>
     api.POST("/connprofiles/testConnection", { body: { connection } }),

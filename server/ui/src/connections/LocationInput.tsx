@@ -39,7 +39,9 @@ export function LocationInput({ label, value, isTarget, onChange }: Props) {
           label="Path"
           value={path}
           placeholder={isTarget ? "exports/{run}" : undefined}
-          description={isTarget ? "{run} is replaced by the run's time and number." : "A file or a folder."}
+          description={
+            isTarget ? "{run} is replaced by the run's time and number." : "A file, a folder or an SQL dump."
+          }
           onChange={({ target }) => onChange(target.value ? `${name}/${target.value}` : name)}
         />
       )}

@@ -1,6 +1,6 @@
 import { Anchor, Button, Menu } from "@mantine/core";
 import { IconArchive } from "@tabler/icons-react";
-import { type ReactNode, useState } from "react";
+import type { ReactNode } from "react";
 import { Link } from "react-router";
 import type { DataSource } from "../api/catalog";
 import { api, ensureAllDeleted } from "../api/client";
@@ -12,8 +12,11 @@ import { Page, Section } from "../parts/Page";
 import { type PlainColumn, PlainTable, QueryTable } from "../parts/PlainTable";
 import { EmptyState } from "../parts/states";
 import { Time } from "../parts/Time";
-import { CollectionDialog, DeleteRowsDialog, RestoreDialog } from "./ArchiveDialogs";
+import { useKeptState } from "../parts/useKeptState";
+import { CollectionDialog } from "./CollectionDialog";
+import { DeleteRowsDialog } from "./DeleteRowsDialog";
 import { explorerPath } from "./paths";
+import { RestoreDialog } from "./RestoreDialog";
 
 const browseLink = (kind: DataSource["kind"], { id, name }: { id: string; name: string }) => (
   <Anchor component={Link} to={explorerPath({ kind, id })} fw={600}>
@@ -45,7 +48,7 @@ export function ArchivesPage() {
   const archives = useArchives();
   const extracts = useExtracts().data ?? [];
   const collections = useCollections().data ?? [];
-  const [searchText, setSearchText] = useState("");
+  const [searchText, setSearchText] = useKeptState("search", "");
   const [open, dialog] = useDialog();
   const isMatch = (item: { name: string }) => matchesSearch(item.name, searchText);
 

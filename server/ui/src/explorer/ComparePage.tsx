@@ -6,16 +6,17 @@ import type { Difference, TableComparison } from "../api/engine";
 import { useRights } from "../api/queries";
 import { LocationInput } from "../connections/LocationInput";
 import { useSubmission } from "../jobs/runs";
+import { isEqual } from "../parts/collections";
 import { Form } from "../parts/dialogs";
 import { Page } from "../parts/Page";
 import { EmptyState, ErrorNotice } from "../parts/states";
-import { useFields } from "../parts/useFields";
+import { useKeptFields } from "../parts/useKeptState";
 import { ComparisonView } from "./ComparisonView";
 
 export function ComparePage() {
   const [search] = useSearchParams();
   const { canEdit } = useRights();
-  const { values, set, text, flag } = useFields({
+  const { values, set, text, flag } = useKeptFields("comparison", {
     a: search.get("a") ?? "",
     b: search.get("b") ?? "",
     tables: [] as string[],
@@ -36,13 +37,15 @@ export function ComparePage() {
     time_tolerance: Number(values.time_tolerance),
   };
   const queue = useSubmission(() => unwrap(api.POST("/compare", { body })));
-  const compare = useAction(async () => {
-    const { comparisonResults } = await unwrap(api.POST("/compare/submit", { body }));
+  const compare = useAction(async (request: typeof body) => {
+    const { comparisonResults } = await unwrap(api.POST("/compare/submit", { body: request }));
     return comparisonResults.map(({ summary, records }) => ({
       ...(summary as TableComparison),
       examples: records as Difference[],
     }));
   });
+  // A result is shown only under the settings that it was made with.
+  const result = isEqual(compare.variables, body) ? compare : undefined;
   const tolerance = { type: "number", min: 0, step: "any", placeholder: "0" };
   return (
     <Page
@@ -50,12 +53,12 @@ export function ComparePage() {
       hint="Finds the rows and columns in which two databases, folders or archives differ. Neither side is modified."
     >
       <div className="panel" style={{ padding: 16 }}>
-        <Form onSubmit={compare.mutate}>
+        <Form onSubmit={() => compare.mutate(body)}>
           <SimpleGrid cols={{ base: 1, sm: 2 }}>
             <LocationInput label="Side A" value={values.a} onChange={(a) => set({ a })} />
             <LocationInput label="Side B" value={values.b} onChange={(b) => set({ b })} />
           </SimpleGrid>
-          <SimpleGrid cols={{ base: 2, md: 4 }}>
+          <SimpleGrid cols={{ base: 1, xs: 2, md: 4 }}>
             <TagsInput
               label="Tables"
               placeholder={values.tables.length ? "" : "All"}
@@ -94,9 +97,9 @@ export function ComparePage() {
           </Group>
         </Form>
       </div>
-      <ErrorNotice error={compare.error ?? queue.error} />
-      {compare.data ? (
-        <ComparisonView tables={compare.data} />
+      <ErrorNotice error={result?.error ?? queue.error} />
+      {result?.data ? (
+        <ComparisonView tables={result.data} />
       ) : (
         <EmptyState
           icon={IconGitCompare}

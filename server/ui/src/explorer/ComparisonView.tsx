@@ -1,4 +1,4 @@
-import { Anchor, Stack, Text } from "@mantine/core";
+import { Anchor, Group, Stack, Text } from "@mantine/core";
 import { useState } from "react";
 import type { TableComparison } from "../api/engine";
 import { CellValue } from "../parts/CellValue";
@@ -9,6 +9,28 @@ import { PlainTable } from "../parts/PlainTable";
 import { Notice, Tag } from "../parts/states";
 
 const KIND_LABELS: Record<string, string> = { only_in_a: "Only in A", only_in_b: "Only in B" };
+
+/** Returns "A" or "B" if only that side has the table. Its rows are then not counted. */
+const onlySideOf = (table: TableComparison) =>
+  /^the table is only in ([AB])$/.exec(table.schema_differences[0] ?? "")?.[1];
+
+function Result({ table }: { table: TableComparison }) {
+  const side = onlySideOf(table);
+  if (side) return <Tag tone="warn">Table only in {side}</Tag>;
+  const hasEqualRows = table.equal === table.rows_in_a && table.equal === table.rows_in_b;
+  return (
+    <Group gap={6}>
+      {table.is_equal && <Tag tone="good">{table.schema_differences.length ? "Equal rows" : "Equal"}</Tag>}
+      {!hasEqualRows && <Tag tone="warn">Rows differ</Tag>}
+      {table.schema_differences.length > 0 && <Tag tone={table.is_equal ? "info" : "warn"}>Schema differs</Tag>}
+    </Group>
+  );
+}
+
+const countColumn = (title: string, count: (table: TableComparison) => number) => ({
+  title,
+  count: (table: TableComparison) => (onlySideOf(table) ? undefined : count(table)),
+});
 
 function Differences({ table }: { table: TableComparison }) {
   const rows = table.examples.flatMap((example) =>
@@ -63,9 +85,12 @@ function Differences({ table }: { table: TableComparison }) {
 export function ComparisonView({ tables }: { tables: TableComparison[] }) {
   const [opened, setOpened] = useState<TableComparison>();
   const differing = tables.filter((table) => !table.is_equal);
+  const otherSchemas = tables.filter((table) => table.schema_differences.length > 0);
   const title = differing.length
     ? `Differences in ${formatNumber(differing.length)} of ${formatCount(tables.length, "table")}`
-    : `No differences in ${formatCount(tables.length, "table")}`;
+    : otherSchemas.length
+      ? `Equal rows, but the schema differs in ${formatNumber(otherSchemas.length)} of ${formatCount(tables.length, "table")}`
+      : `No differences in ${formatCount(tables.length, "table")}`;
   return (
     <Section title={title}>
       <PlainTable
@@ -75,7 +100,7 @@ export function ComparisonView({ tables }: { tables: TableComparison[] }) {
           {
             title: "Table",
             cell: (table) =>
-              table.is_equal ? (
+              onlySideOf(table) || (table.is_equal && table.schema_differences.length === 0) ? (
                 table.name
               ) : (
                 <Anchor component="button" fw={600} ta="left" onClick={() => setOpened(table)}>
@@ -83,22 +108,14 @@ export function ComparisonView({ tables }: { tables: TableComparison[] }) {
                 </Anchor>
               ),
           },
-          {
-            title: "Result",
-            cell: (table) =>
-              table.is_equal ? (
-                <Tag tone="good">Equal</Tag>
-              ) : (
-                <Tag tone="warn">{table.schema_differences.length ? "Schema differs" : "Rows differ"}</Tag>
-              ),
-          },
-          { title: "Rows in A", count: (table) => table.rows_in_a },
-          { title: "Rows in B", count: (table) => table.rows_in_b },
-          { title: "Equal", count: (table) => table.equal },
-          { title: "Changed", count: (table) => table.changed },
-          { title: "Only in A", count: (table) => table.only_in_a },
-          { title: "Only in B", count: (table) => table.only_in_b },
-          { title: "Duplicate keys", count: (table) => table.duplicate_keys },
+          { title: "Result", cell: (table) => <Result table={table} /> },
+          countColumn("Rows in A", (table) => table.rows_in_a),
+          countColumn("Rows in B", (table) => table.rows_in_b),
+          countColumn("Equal", (table) => table.equal),
+          countColumn("Changed", (table) => table.changed),
+          countColumn("Only in A", (table) => table.only_in_a),
+          countColumn("Only in B", (table) => table.only_in_b),
+          countColumn("Duplicate keys", (table) => table.duplicate_keys),
         ]}
       />
       {opened && (

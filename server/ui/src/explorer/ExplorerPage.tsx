@@ -8,6 +8,7 @@ import { Page } from "../parts/Page";
 import { Await, EmptyState, Tag } from "../parts/states";
 import { SelectList } from "../parts/VirtualList";
 import { explorerPath } from "./paths";
+import { RefreshButton } from "./RefreshButton";
 import { TableView } from "./TableView";
 
 function Tables({ dataSource, tableKey }: { dataSource: DataSource; tableKey: string | null }) {
@@ -98,6 +99,7 @@ export function ExplorerPage() {
           }
         />
       )}
+      {dataSource && <RefreshButton />}
     </>
   );
   return (

@@ -13,6 +13,7 @@ import { Hint } from "../parts/Hint";
 import { type GridColumn, PagedGrid, rowHeightFor } from "../parts/PagedGrid";
 import { pageQuery, type RowPage, type RowSource } from "../parts/paging";
 import { Await, EmptyState } from "../parts/states";
+import { useKeptState } from "../parts/useKeptState";
 
 type Row = (string | null)[];
 interface Order {
@@ -42,7 +43,11 @@ function tableRowSource(
       const data = await unwrap(
         api.GET(`/${dataSource.kind}/schemas/{schema}/tables/{table}/data`, { params, signal }),
       );
-      return { columns: data.columns, rows: data.rows, total: data.total_count, isEstimate: data.total_is_estimate };
+      const { columns, rows, total_count, total_is_estimate: isEstimate } = data;
+      // The server's estimate ignores the filter, so only the rows up to this page are known to match.
+      if (filter && isEstimate)
+        return { columns, rows, total: range.offset + rows.length, isEstimate, isMinimum: true };
+      return { columns, rows, total: total_count, isEstimate };
     },
   };
 }
@@ -62,8 +67,8 @@ function widthOf(column: Column, index: number, sample: Row[]) {
 }
 
 export function Rows({ dataSource, table }: { dataSource: DataSource; table: Table }) {
-  const [conditions, setConditions] = useState(NO_CONDITIONS);
-  const [order, setOrder] = useState<Order>();
+  const [conditions, setConditions] = useKeptState("conditions", NO_CONDITIONS);
+  const [order, setOrder] = useKeptState<Order | undefined>("order", undefined);
   const [opened, setOpened] = useState<Row>();
   const structured = toStructured(conditions);
   const [filter] = useDebouncedValue(structured.clauses.length ? JSON.stringify(structured) : "", 500);

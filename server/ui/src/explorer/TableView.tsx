@@ -23,7 +23,7 @@ function Structure({ dataSource, table }: { dataSource: DataSource; table: Table
                 <Text className="mono clipped" w="35%">
                   {column.type_modifier}
                 </Text>
-                <Text c="dimmed" w={110}>
+                <Text c="dimmed" w={110} visibleFrom="sm">
                   {column.nullable ? "May be NULL" : "Not NULL"}
                 </Text>
               </>

@@ -69,7 +69,7 @@ function ClauseRow({
   const kindOfColumn = (name: string) => kindOf(columns.find((column) => column.name === name));
   const kind = kindOfColumn(clause.column);
   const operators = OPERATORS.filter(
-    (candidate) => kind === "text" || candidate === operator || !candidate.sql.endsWith("LIKE"),
+    (candidate) => kind === "text" || candidate.name === operator.name || !candidate.sql.endsWith("LIKE"),
   );
   const setColumn = (column: string) =>
     onChange(kindOfColumn(column) === kind ? { ...clause, column } : { column, operator: EQUALS, values: [] });
@@ -164,6 +164,7 @@ export function FilterBuilder({
           size="xs"
           variant="default"
           leftSection={<IconPlus size={14} />}
+          disabled={columns.length === 0}
           onClick={() => setClauses([...clauses, { column: columns[0]?.name ?? "", operator: EQUALS, values: [] }])}
         >
           Add condition

@@ -3,21 +3,23 @@ import { useState } from "react";
 import type { Column } from "../api/catalog";
 import { Hint } from "../parts/Hint";
 import { fromSql, toSql } from "./conditions";
+import type { Dialect } from "./dialects";
 import { FilterBuilder } from "./FilterBuilder";
 
 interface Props {
   title: string;
   hint: string;
   columns: Column[];
+  dialect: Dialect;
   sql: string;
   onChange: (sql: string) => void;
 }
 
 /** Edits a flow's condition in the filter builder if the builder can express it, and as raw SQL otherwise. */
-export function SqlCondition({ title, hint, columns, sql, onChange }: Props) {
-  const [conditions, setConditions] = useState(() => fromSql(sql, columns));
+export function SqlCondition({ title, hint, columns, dialect, sql, onChange }: Props) {
+  const [conditions, setConditions] = useState(() => fromSql(sql, columns, dialect));
   const modes = [
-    { value: "builder", label: "Builder", disabled: !conditions && !fromSql(sql, columns) },
+    { value: "builder", label: "Builder", disabled: !conditions && !fromSql(sql, columns, dialect) },
     { value: "sql", label: "SQL" },
   ];
   return (
@@ -33,7 +35,7 @@ export function SqlCondition({ title, hint, columns, sql, onChange }: Props) {
           aria-label="How to write the condition"
           data={modes}
           value={conditions ? "builder" : "sql"}
-          onChange={(mode) => setConditions(mode === "builder" ? fromSql(sql, columns) : undefined)}
+          onChange={(mode) => setConditions(mode === "builder" ? fromSql(sql, columns, dialect) : undefined)}
         />
       </Group>
       {conditions ? (
@@ -43,7 +45,7 @@ export function SqlCondition({ title, hint, columns, sql, onChange }: Props) {
             value={conditions}
             onChange={(next) => {
               setConditions(next);
-              onChange(toSql(next, columns));
+              onChange(toSql(next, columns, dialect));
             }}
           />
           {sql && <Code p="xs">{sql}</Code>}

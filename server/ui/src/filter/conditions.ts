@@ -2,6 +2,7 @@
 
 import type { Column } from "../api/catalog";
 import { quoted, unquoted } from "../parts/quotes";
+import type { Dialect } from "./dialects";
 
 type Arity = "none" | "one" | "two" | "many";
 
@@ -58,30 +59,31 @@ export function isComplete({ operator: { arity }, values }: Clause) {
 }
 
 const RESERVED =
-  /^(all|and|any|as|between|by|case|check|column|current_\w+|date|default|desc|end|false|from|group|in|index|interval|is|key|like|limit|not|null|offset|on|or|order|references|select|table|time|timestamp|to|true|user|values|when|where)$/;
-const identifier = (name: string) =>
-  /^[a-z_][a-z0-9_]*$/.test(name) && !RESERVED.test(name) ? name : quoted(name, '"');
+  /^(all|and|any|as|between|by|case|check|column|current_\w+|date|default|desc|end|false|from|group|in|index|interval|is|key|like|limit|localtime|localtimestamp|not|null|offset|on|or|order|references|select|session_user|table|time|timestamp|to|true|user|values|when|where)$/i;
+/** A plain name is left bare, in any case. The server finds its column, and quotes it in the source's dialect. */
+const identifier = (name: string, { nameQuote }: Dialect) =>
+  /^[a-z_]\w*$/i.test(name) && !RESERVED.test(name) ? name : quoted(name, nameQuote);
 
 const operandsOf = ({ operator: { wildcards }, values }: Clause) =>
   wildcards ? values.map((value) => wildcards[0] + value.replace(/[\\%_]/g, "\\$&") + wildcards[1]) : values;
 
-function clauseSql(clause: Clause, columns: Column[]) {
+function clauseSql(clause: Clause, columns: Column[], dialect: Dialect) {
   const { column, operator, values } = clause;
   const kind = kindOf(columns.find((candidate) => candidate.name === column));
   const isUnquoted = (value: string) =>
     kind === "number" ? isNumeral(value) : kind === "boolean" && /^(true|false)$/.test(value);
-  const literals = operandsOf(clause).map((value) => (isUnquoted(value) ? value : quoted(value, "'")));
+  const literals = operandsOf(clause).map((value) => (isUnquoted(value) ? value : dialect.toLiteral(value)));
   const operand = { none: "", one: literals[0], two: literals.join(" AND "), many: `(${literals.join(", ")})` }[
     operator.arity
   ];
-  const escape = operator.wildcards && /[\\%_]/.test(values[0] ?? "") ? "ESCAPE '\\'" : "";
-  return [identifier(column), operator.sql, operand, escape].filter(Boolean).join(" ");
+  const escape = operator.wildcards && /[\\%_]/.test(values[0] ?? "") ? dialect.likeEscape : "";
+  return [identifier(column, dialect), operator.sql, operand, escape].filter(Boolean).join(" ");
 }
 
-export const toSql = ({ joiner, clauses }: Conditions, columns: Column[]) =>
+export const toSql = ({ joiner, clauses }: Conditions, columns: Column[], dialect: Dialect) =>
   clauses
     .filter(isComplete)
-    .map((clause) => clauseSql(clause, columns))
+    .map((clause) => clauseSql(clause, columns, dialect))
     .join(` ${joiner} `);
 
 /** Converts conditions to the structured filter that the API accepts for browsing rows. */
@@ -95,18 +97,19 @@ export const toStructured = ({ joiner, clauses }: Conditions) => ({
 });
 
 const LITERAL = String.raw`(?:'(?:[^']|'')*'|-?[\d.]+|true|false)`;
+const NAME = /\w+|"(?:[^"]|"")+"|`(?:[^`]|``)+`/.source;
 const CLAUSE = new RegExp(
-  String.raw`(\w+|"(?:[^"]|"")+") (IS (?:NOT )?NULL|(?:NOT )?(?:BETWEEN|IN|LIKE)|<>|[<>]=?|=)` +
+  String.raw`(${NAME}) (IS (?:NOT )?NULL|(?:NOT )?(?:BETWEEN|IN|LIKE)|<>|[<>]=?|=)` +
     String.raw`(?: (\(${LITERAL}(?:, ${LITERAL})*\)|${LITERAL}(?: AND ${LITERAL})?))?(?: ESCAPE '\\')?(?: (AND|OR) |$)`,
   "gy",
 );
 
 /** Parses SQL into conditions. Returns undefined unless `toSql` would reproduce the SQL exactly. */
-export function fromSql(sql: string, columns: Column[]): Conditions | undefined {
+export function fromSql(sql: string, columns: Column[], dialect: Dialect): Conditions | undefined {
   const conditions: Conditions = { joiner: "AND", clauses: [] };
   for (const [matched, name = "", operatorSql, operand = "", joiner] of sql.matchAll(CLAUSE)) {
-    const column = unquoted(name, '"');
-    const values = (operand.match(new RegExp(LITERAL, "g")) ?? []).map((value) => unquoted(value, "'"));
+    const column = unquoted(name, dialect.nameQuote);
+    const values = (operand.match(new RegExp(LITERAL, "g")) ?? []).map(dialect.fromLiteral);
     const stripWildcards = ([before, after]: [string, string]) =>
       values.map((value) => value.slice(before.length, value.length - after.length).replace(/\\(.)/g, "$1"));
     const clause = OPERATORS.filter((operator) => operator.sql === operatorSql)
@@ -115,10 +118,10 @@ export function fromSql(sql: string, columns: Column[]): Conditions | undefined 
         operator,
         values: operator.wildcards ? stripWildcards(operator.wildcards) : values,
       }))
-      .find((candidate) => isComplete(candidate) && matched.startsWith(clauseSql(candidate, columns)));
+      .find((candidate) => isComplete(candidate) && matched.startsWith(clauseSql(candidate, columns, dialect)));
     if (!clause || !columns.some((candidate) => candidate.name === column)) return undefined;
     conditions.clauses.push(clause);
     if (joiner === "OR") conditions.joiner = joiner;
   }
-  return toSql(conditions, columns) === sql ? conditions : undefined;
+  return toSql(conditions, columns, dialect) === sql ? conditions : undefined;
 }

@@ -4,7 +4,7 @@ import { useDeferredValue, useMemo, useRef, useState } from "react";
 import { EmptyState } from "../parts/states";
 import { Canvas, type NodeAction } from "./Canvas";
 import { parseFlow, withChanges } from "./document";
-import { type Flow, targetsOf, toEndpoint } from "./model";
+import { type Flow, FLOW_KEYS, targetsOf } from "./model";
 import { changesToReplaceNode, type NodeEdit, NodeEditor } from "./NodeEditor";
 import { type Finding, nodesOf } from "./nodes";
 import { usePlan } from "./plan";
@@ -25,12 +25,17 @@ export function Builder({
   const deferredText = useDeferredValue(text);
   const { flow, syntaxErrors, nodeAt } = useMemo(() => parseFlow(deferredText), [deferredText]);
   const nodes = useMemo(() => nodesOf(flow), [flow]);
-  const hasSource = !!toEndpoint(flow.source).url;
   const targetCount = targetsOf(flow).length;
   const isEditable = !isReadOnly && syntaxErrors.length === 0;
-  const canPlan = isEditable && hasSource && targetCount > 0;
+  // A flow that only lacks its source or target gets a prompt. Any other mistake goes to the server, which knows its cure.
+  const isUnfinished =
+    syntaxErrors.length === 0 &&
+    Object.keys(flow).every((key) => FLOW_KEYS.includes(key)) &&
+    (!flow.source || targetCount === 0);
+  const canPlan = !isReadOnly && !isUnfinished;
   const plan = usePlan(text, { enabled: canPlan });
-  const planFindings = canPlan ? plan.data?.findings : undefined;
+  // A plan with a report says nothing about a syntax error: it is of an earlier text.
+  const planFindings = canPlan && (isEditable || !plan.data?.report) ? plan.data?.findings : undefined;
   const findings = useMemo(
     () =>
       (planFindings ?? syntaxErrors).map((finding): Finding => ({
@@ -51,7 +56,7 @@ export function Builder({
       title="Read-only access"
       hint="Checking or editing a flow requires the editor role. Ask an admin for it."
     />
-  ) : !isEditable ? null : !hasSource ? (
+  ) : !isUnfinished ? null : !flow.source ? (
     <EmptyState
       icon={IconDatabase}
       title="Start with the source"

@@ -1,9 +1,10 @@
-import { Button, Checkbox, Menu, Textarea, TextInput } from "@mantine/core";
+import { Button, Checkbox, Group, Menu, Textarea, TextInput } from "@mantine/core";
 import { IconPlayerPlay } from "@tabler/icons-react";
 import { useState } from "react";
 import { useLocation, useNavigate, useParams } from "react-router";
 import { api, unwrap, useAction } from "../api/client";
-import { useRights, useSavedFlow } from "../api/queries";
+import { ensureUnchanged } from "../api/conflicts";
+import { loadSavedFlow, useRights, useSavedFlow } from "../api/queries";
 import { RunDialog } from "../jobs/RunDialog";
 import { RowMenu } from "../parts/controls";
 import { FormDialog } from "../parts/dialogs";
@@ -14,7 +15,7 @@ import { useFields } from "../parts/useFields";
 import { Builder } from "./Builder";
 import { type Draft, useDraft } from "./useDraft";
 
-const BLANK_DRAFT: Draft = { name: "", description: "", shared: false, text: "" };
+const BLANK_DRAFT: Draft = { name: "", description: "", shared: false, text: "", revision: 0 };
 
 interface DetailsProps {
   title: string;
@@ -59,7 +60,8 @@ function FlowEditor({ id, saved, canChange, isOptim }: Props) {
   const [dialog, setDialog] = useState<"details" | "copy" | "run">();
   const close = () => setDialog(undefined);
   const create = useAction(
-    (body: Draft) => unwrap(api.POST("/flow", { body })),
+    ({ name, description, shared, text }: Draft) =>
+      unwrap(api.POST("/flow", { body: { name, description, shared, text } })),
     ["flows"],
     (created) => {
       discard();
@@ -67,13 +69,19 @@ function FlowEditor({ id, saved, canChange, isOptim }: Props) {
     },
   );
   const update = useAction(
-    async (body: Draft) => {
-      await api.PUT("/flow", { body: { ...body, id } });
-      change({ name: body.name, description: body.description, shared: body.shared });
+    async ({ name, description, shared, text, revision }: Draft) => {
+      const current = await loadSavedFlow(id ?? "");
+      ensureUnchanged(saved.name, revision, current.revision, "save a copy, or load the saved version");
+      await api.PUT("/flow", { body: { id, name, description, shared, text } });
+      change({ name, description, shared, revision: revision + 1 });
     },
     ["flows"],
   );
   const run = () => (isDirty ? update.mutate(draft, { onSuccess: () => setDialog("run") }) : setDialog("run"));
+  const loadSaved = () => {
+    update.reset();
+    change(saved);
+  };
 
   const actions = (
     <>
@@ -107,6 +115,16 @@ function FlowEditor({ id, saved, canChange, isOptim }: Props) {
   return (
     <Page title={draft.name || "New flow"} hint={draft.description} badge={badge} actions={actions} fullHeight>
       {!dialog && <ErrorNotice error={update.error} />}
+      {saved.revision > draft.revision && (
+        <Notice tone="warn">
+          <Group justify="space-between" gap="xs">
+            A newer version of this flow has been saved. Loading it replaces what you see here.
+            <Button size="compact-sm" variant="default" onClick={loadSaved}>
+              Load the saved version
+            </Button>
+          </Group>
+        </Notice>
+      )}
       {isOptim && (
         <Notice tone="info">
           This flow is stored as Optim's JSON. Saving a change converts it to the YAML shown here.
@@ -144,12 +162,12 @@ export function BuilderPage() {
     <Await query={flow}>
       {(details) => {
         const text = details.text ?? JSON.stringify(details.pipeline, null, 2);
-        const saved = { name: details.name, description: details.description, shared: details.shared, text };
+        const { name, description, shared, revision } = details;
         return (
           <FlowEditor
             key={details.id}
             id={details.id}
-            saved={saved}
+            saved={{ name, description, shared, text, revision }}
             canChange={canChange(details)}
             isOptim={!!details.pipeline}
           />

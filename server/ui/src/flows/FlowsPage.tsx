@@ -1,7 +1,6 @@
 import { Anchor, Button, Group, Menu, Text } from "@mantine/core";
 import { IconDatabase, IconFileImport, IconPlus, IconRoute } from "@tabler/icons-react";
 import { useQuery } from "@tanstack/react-query";
-import { useState } from "react";
 import { Link } from "react-router";
 import { ALL_ITEMS, api, ensureAllDeleted, unwrapList } from "../api/client";
 import { type ListedFlow, useConnections, useFlows, useRights } from "../api/queries";
@@ -16,6 +15,7 @@ import { Page } from "../parts/Page";
 import { QueryTable } from "../parts/PlainTable";
 import { EmptyState, Tag } from "../parts/states";
 import { Time } from "../parts/Time";
+import { useKeptState } from "../parts/useKeptState";
 import { ImportDialog } from "./ImportDialog";
 
 function NoFlows() {
@@ -63,7 +63,7 @@ function NameCell({ flow }: { flow: ListedFlow }) {
 
 export function FlowsPage() {
   const { canEdit, canChange } = useRights();
-  const [searchText, setSearchText] = useState("");
+  const [searchText, setSearchText] = useKeptState("search", "");
   const [open, dialog] = useDialog();
   const jobs = useQuery({
     queryKey: ["runs", "last"],

@@ -1,10 +1,11 @@
 import { AccessWizard } from "../access/AccessWizard";
 import { MaskEditor } from "../masking/MaskEditor";
 import { compact } from "../parts/collections";
-import { SourceDialog, TargetDialog } from "./EndpointDialogs";
-import { type Endpoint, type Flow, targetsOf, toEndpoint, toShorthand } from "./model";
+import { type Endpoint, type Flow, targetsOf, toEndpoint, toRecord, toShorthand } from "./model";
 import type { FlowNode } from "./nodes";
 import { ReuseNodeDialog, SaveNodeDialog } from "./SavedNodeDialogs";
+import { SourceDialog } from "./SourceDialog";
+import { TargetDialog } from "./TargetDialog";
 
 export interface NodeEdit {
   action: "edit" | "store" | "reuse";
@@ -21,7 +22,11 @@ function withTarget(flow: Flow, index: number, endpoint: Endpoint | undefined): 
 /** Returns the changes that replace a node with `fragment`. An empty fragment removes the node. */
 export function changesToReplaceNode(flow: Flow, { kind, index }: NodeEdit["node"], fragment: Flow): Flow {
   if (kind === "target") return withTarget(flow, index, targetsOf(fragment)[0]);
-  if (kind === "mask") return { mask: fragment.mask, unlisted: fragment.unlisted, formats: fragment.formats };
+  if (kind === "mask") {
+    // The flow's own formats are kept, because no form could write them again.
+    const formats = fragment.formats && { formats: { ...toRecord(flow.formats), ...fragment.formats } };
+    return { mask: fragment.mask, unlisted: fragment.unlisted, ...formats };
+  }
   return { [kind]: fragment[kind] };
 }
 
@@ -57,8 +62,9 @@ export function NodeEditor({ flow, editing: { action, node }, onChange, onClose 
   if (node.kind === "target") {
     return (
       <TargetDialog
-        endpoint={toEndpoint(targetsOf(flow)[node.index])}
-        onApply={(endpoint) => apply(withTarget(flow, node.index, endpoint))}
+        flow={flow}
+        index={node.index}
+        onApply={(endpoint, replicate) => apply({ ...withTarget(flow, node.index, endpoint), replicate })}
         onClose={onClose}
       />
     );

@@ -6,7 +6,7 @@ import { useQuery } from "@tanstack/react-query";
 import { api, unwrap, useAction } from "../api/client";
 import { isRecord } from "../parts/collections";
 import { RowActions } from "../parts/controls";
-import { Dialog, FormDialog } from "../parts/dialogs";
+import { Confirmation, Dialog, FormDialog, useDialog } from "../parts/dialogs";
 import { Hint } from "../parts/Hint";
 import { QueryTable } from "../parts/PlainTable";
 import { EmptyState, ErrorNotice } from "../parts/states";
@@ -73,12 +73,22 @@ export function ReuseNodeDialog({
     [],
     onUse,
   );
-  const remove = useAction(
-    (id: string) => api.DELETE("/node/{kind}/{id}", { params: { path: { kind, id } } }),
-    ["nodes"],
-  );
+  const [open, dialog] = useDialog();
+  const remove = ({ id, name }: { id: string; name: string }) =>
+    open(Confirmation, {
+      title: `Remove ${name}?`,
+      text: "It can no longer be reused. Flows that already use it keep their copies.",
+      confirmLabel: "Remove",
+      onConfirm: () => api.DELETE("/node/{kind}/{id}", { params: { path: { kind, id } } }),
+      invalidates: ["nodes"],
+    });
   return (
-    <Dialog title={`Use a saved ${NODE_TITLES[nodeKind].toLowerCase()}`} size={720} onClose={onClose}>
+    <Dialog
+      title={`Use a saved ${NODE_TITLES[nodeKind].toLowerCase()}`}
+      size={720}
+      closeOnEscape={!dialog}
+      onClose={onClose}
+    >
       <QueryTable
         label="Saved nodes"
         query={list}
@@ -105,7 +115,7 @@ export function ReuseNodeDialog({
             title: "",
             cell: (node) => (
               <RowActions>
-                <Button size="xs" variant="default" onClick={() => remove.mutate(node.id)}>
+                <Button size="xs" variant="default" onClick={() => remove(node)}>
                   Remove
                 </Button>
                 <Button size="xs" onClick={() => loadNode.mutate(node.id)}>
@@ -116,7 +126,8 @@ export function ReuseNodeDialog({
           },
         ]}
       />
-      <ErrorNotice error={loadNode.error ?? remove.error} />
+      <ErrorNotice error={loadNode.error} />
+      {dialog}
     </Dialog>
   );
 }

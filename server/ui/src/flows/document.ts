@@ -1,12 +1,11 @@
 // The YAML text is the source of truth. The forms edit it in place, so that comments and layout are preserved.
 
-import { type Document, isCollection, isMap, isNode, isScalar, isSeq, LineCounter, parseDocument, visit } from "yaml";
+import { type Document, isMap, isNode, isSeq, LineCounter, parseDocument, YAMLMap } from "yaml";
 import type { Problem } from "../api/session";
 import { isRecord } from "../parts/collections";
-import type { Flow } from "./model";
+import { type Flow, FLOW_KEYS } from "./model";
+import { keepingAliasValues, patchMap } from "./patch";
 
-const KEY_ORDER = ["name", "source", "access", "formats", "mask", "unlisted", "target", "after_archive", "replicate"];
-const MAX_INLINE_CHARS = 36;
 /** Checking for duplicate keys takes seconds with thousands of rules, and the server checks for them anyway. */
 export const SKIP_DUPLICATE_KEY_CHECK = { uniqueKeys: false };
 const NODE_OF_KEY: Record<string, string> = {
@@ -62,34 +61,17 @@ export function parseFlow(text: string): ParsedFlow {
   };
 }
 
-function createYamlNode(document: Document, value: unknown, depth: number) {
-  const node = document.createNode(value, { aliasDuplicateObjects: false });
-  visit(node, (_, part, parents) => {
-    const isNested = depth > 1 || parents.length > 0;
-    if (isCollection(part)) part.flow = isNested && JSON.stringify(part).length <= MAX_INLINE_CHARS;
-  });
-  return node;
-}
-
-function patch(document: Document, path: string[], before: unknown, after: unknown) {
-  if (JSON.stringify(before) === JSON.stringify(after)) return;
-  const existing = document.getIn(path, true);
-  if (after === undefined) document.deleteIn(path);
-  else if (isRecord(before) && isRecord(after) && isMap(existing) && !existing.flow) {
-    for (const key of Object.keys({ ...before, ...after })) patch(document, [...path, key], before[key], after[key]);
-  } else if (isScalar(existing) && typeof after === "string") existing.value = after;
-  else document.setIn(path, createYamlNode(document, after, path.length));
-}
-
 /** Sets the given top-level keys, and removes those that are undefined. */
 export function withChanges(text: string, changes: Partial<Flow>) {
   const document: Document = parseDocument(text, SKIP_DUPLICATE_KEY_CHECK);
-  if (!isMap(document.contents)) document.contents = document.createNode({});
+  const root = isMap(document.contents) ? document.contents : new YAMLMap();
+  document.contents = root;
   const before = document.toJS() as Record<string, unknown>;
-  for (const [key, value] of Object.entries(changes)) patch(document, [key], before[key], value);
-  if (isMap(document.contents) && Object.keys(changes).some((key) => !(key in before))) {
-    document.contents.items.sort((a, b) => KEY_ORDER.indexOf(String(a.key)) - KEY_ORDER.indexOf(String(b.key)));
-  }
+  const addsKey = Object.entries(changes).some(([key, value]) => value !== undefined && !(key in before));
+  keepingAliasValues(document, () => {
+    patchMap(document, root, before, { ...before, ...changes });
+    if (addsKey) root.items.sort((a, b) => FLOW_KEYS.indexOf(String(a.key)) - FLOW_KEYS.indexOf(String(b.key)));
+  });
   return document.toString({ lineWidth: 0, flowCollectionPadding: false });
 }
 

@@ -36,6 +36,12 @@ export type RuleCase = { policy: string; when?: string } & Record<string, unknow
 export type Rule = string | RuleCase | (string | RuleCase)[];
 export type Endpoint = { url: string } & Record<string, unknown>;
 
+export interface Replication {
+  on_schema_change?: string;
+  on_error?: string;
+  interval?: string;
+}
+
 export interface Flow {
   name?: string;
   source?: string | Endpoint;
@@ -45,8 +51,21 @@ export interface Flow {
   unlisted?: string;
   target?: string | Endpoint | (string | Endpoint)[];
   after_archive?: string;
-  replicate?: unknown;
+  replicate?: Replication | null;
 }
+
+/** The keys of a flow, in the order in which the forms write them. */
+export const FLOW_KEYS = [
+  "name",
+  "source",
+  "access",
+  "formats",
+  "mask",
+  "unlisted",
+  "target",
+  "after_archive",
+  "replicate",
+];
 
 /** The props of an editor that receives the whole flow and returns only the keys that it changed. */
 export interface EditorProps {

@@ -26,9 +26,10 @@ const onlyStrings = (lines: unknown[]) => lines.filter((line) => typeof line ===
 function accessSummary(flow: Flow) {
   if (!isRecord(flow.access))
     return { isSet: false, headline: "Everything", details: ["Choose tables, rows and columns"] };
-  const { start, tables, reference, exclude, filter } = accessOf(flow);
+  const { start, tables, skip, reference, exclude, columns, filter } = accessOf(flow);
   const starts = Object.keys(toRecord(start));
   const filters = Object.keys(toRecord(filter));
+  const narrowedTables = Object.keys(toRecord(columns));
   return {
     isSet: true,
     headline: starts.length ? `From ${formatList(starts, 1)}` : filters.length ? "Filtered rows" : "All rows",
@@ -38,9 +39,11 @@ function accessSummary(flow: Flow) {
         : tables.some((name) => name.includes("*"))
           ? formatList(tables, 2)
           : formatCount(tables.length, "table"),
+      skip?.length && `except ${formatList(skip, 2)}`,
       reference?.length && formatCount(reference.length, "reference table"),
       filters.length && formatCount(filters.length, "filter"),
       exclude?.length && formatCount(exclude.length, "excluded column"),
+      narrowedTables.length && `Some columns of ${formatList(narrowedTables, 2)}`,
     ]),
   };
 }
@@ -68,7 +71,11 @@ export function nodesOf(flow: Flow): FlowNode[] {
       id: `target-${index}`,
       kind: "target" as const,
       index,
-      ...endpointSummary(target.url, `Mode: ${String(target.mode ?? "create")}`, "Choose where the copy goes"),
+      ...endpointSummary(
+        target.url,
+        `Mode: ${String(target.mode ?? "create")}${"replicate" in flow ? ", replicated" : ""}`,
+        "Choose where the copy goes",
+      ),
     })),
   ];
 }

@@ -4,6 +4,7 @@ import { api, unwrap } from "../api/client";
 import type { Graph, Report } from "../api/engine";
 import type { Problem } from "../api/session";
 import { type Access, type Flow, toEndpoint } from "./model";
+import { useSettingsVersion } from "./useSettingsVersion";
 
 export const TYPING_PAUSE_MS = 400;
 
@@ -17,20 +18,21 @@ interface Plan {
 export function usePlan(text: string, settings: { counts?: boolean; source_only?: boolean; enabled?: boolean } = {}) {
   const [debouncedText] = useDebouncedValue(text, TYPING_PAUSE_MS);
   const { enabled = true, ...options } = settings;
+  const settingsVersion = useSettingsVersion();
   const query = useQuery({
-    queryKey: ["plan", debouncedText, options],
+    queryKey: ["plan", debouncedText, options, settingsVersion],
     queryFn: async ({ signal }) =>
       (await unwrap(api.POST("/flow/plan", { body: { text: debouncedText, ...options }, signal }))) as Plan,
     placeholderData: keepPreviousData,
-    enabled: enabled && debouncedText === text,
-    staleTime: 10_000,
-    gcTime: 10_000,
+    enabled: enabled && debouncedText === text && !!settingsVersion,
+    gcTime: 0,
   });
   return {
     data: query.data,
     error: query.error,
     refetch: query.refetch,
-    isOutdated: debouncedText !== text || query.isFetching,
+    checkedAt: new Date(query.dataUpdatedAt).toISOString(),
+    isOutdated: debouncedText !== text || !settingsVersion || query.isFetching,
   };
 }
 

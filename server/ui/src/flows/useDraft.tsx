@@ -9,7 +9,11 @@ export interface Draft {
   description: string;
   shared: boolean;
   text: string;
+  /** The revision of the saved flow that the draft started from. */
+  revision: number;
 }
+
+const EDITED_FIELDS = ["name", "description", "shared", "text"] as const;
 
 /** Keeps unsaved changes across a reload or a new login, and asks for confirmation before leaving the page. */
 export function useDraft(id: string, saved: Draft, initialChanges?: Partial<Draft>) {
@@ -18,7 +22,7 @@ export function useDraft(id: string, saved: Draft, initialChanges?: Partial<Draf
     ...saved,
     ...(JSON.parse(sessionStorage.getItem(key) ?? "null") ?? initialChanges),
   }));
-  const isDirty = (Object.keys(saved) as (keyof Draft)[]).some((field) => draft[field] !== saved[field]);
+  const isDirty = EDITED_FIELDS.some((field) => draft[field] !== saved[field]);
   const discard = () => sessionStorage.removeItem(key);
   const blocker = useBlocker(() => sessionStorage.getItem(key) !== null);
 

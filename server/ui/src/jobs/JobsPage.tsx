@@ -11,7 +11,7 @@ import { Page } from "../parts/Page";
 import { PAGE_ROWS, Pager, type PlainColumn, PlainTable } from "../parts/PlainTable";
 import { Await, EmptyState } from "../parts/states";
 import { Time } from "../parts/Time";
-import { useFields } from "../parts/useFields";
+import { useKeptFields } from "../parts/useKeptState";
 import { isActive, taskLabel } from "./runs";
 import { STATUSES, StatusTag } from "./StatusTag";
 
@@ -45,7 +45,7 @@ export function JobsPage() {
   const {
     values: { searchText, status, page },
     set,
-  } = useFields({ searchText: "", status: "", page: 0 });
+  } = useKeptFields("filters", { searchText: "", status: "", page: 0 });
   const [search_name] = useDebouncedValue(searchText, 250);
   const query = {
     search_name,

@@ -10,7 +10,7 @@ import { download } from "../parts/download";
 import { type GridColumn, SearchResultsGrid } from "../parts/PagedGrid";
 import type { RowPage, RowSource } from "../parts/paging";
 import { ErrorNotice, Tag } from "../parts/states";
-import { useFields } from "../parts/useFields";
+import { useKeptFields } from "../parts/useKeptState";
 
 type Line = Schemas["LogLine"];
 
@@ -29,7 +29,7 @@ const COLUMNS: GridColumn<Line>[] = [
 ];
 
 export function Log({ id, isLive }: { id: string; isLive: boolean }) {
-  const { values, set, text, flag } = useFields({ searchText: "", level: "", follows: true });
+  const { values, set, text, flag } = useKeptFields("log", { searchText: "", level: "", follows: true });
   const [search_name] = useDebouncedValue(values.searchText, 250);
   const [opened, setOpened] = useState<Line>();
   const level = (values.level || undefined) as Line["level"] | undefined;

@@ -1,11 +1,11 @@
 import { Button, Group, Progress, SimpleGrid, Text } from "@mantine/core";
 import { IconHourglass } from "@tabler/icons-react";
 import type { Schemas } from "../api/client";
-import { formatDuration, formatNumber } from "../parts/format";
+import { formatCount, formatDuration, formatNumber } from "../parts/format";
 import { EmptyState, ErrorNotice, Notice } from "../parts/states";
 import { SelectList } from "../parts/VirtualList";
 import { Plot } from "./Plot";
-import { isActive, type Run, submitFlow, type Task, useSubmission } from "./runs";
+import { isActive, isCutShort, type Run, submitFlow, type Task, useSubmission } from "./runs";
 
 const COMPACT_FORMAT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 /** With a shorter window, a single batch would show as a spike. */
@@ -51,7 +51,9 @@ export function ProgressView({ run }: { run: Run }) {
         ? ["Waiting to start", "The run starts when the server has capacity and the job's earlier runs have ended."]
         : run.status === "RUNNING"
           ? ["Getting ready", "The tables appear once the flow is checked and its rows are selected."]
-          : ["No table was read", "See the log for details."];
+          : run.start_time && !run.progress
+            ? ["The progress was lost", "The server stopped during the run. The log shows how far it had come."]
+            : ["No table was read", "See the log for details."];
     return (
       <div className="panel column fill">
         <EmptyState icon={IconHourglass} title={title} hint={hint} />
@@ -59,15 +61,17 @@ export function ProgressView({ run }: { run: Run }) {
     );
   }
   const progressBar = ({ name, rows, estimated_rows, is_written }: Schemas["TableProgress"]) => {
+    // A full bar would suggest that the table's rows have arrived.
+    if (isCutShort(run)) return <Text c="dimmed">{formatCount(rows, "row")} read</Text>;
     const isDone = is_written || run.status === "FINISHED";
     return (
       <>
         <Progress
-          w="30%"
+          w={{ base: "20%", sm: "30%" }}
           aria-label={`Progress of ${name}`}
           value={isDone ? 100 : Math.min(99, Math.floor((rows * 100) / (estimated_rows || 1)))}
         />
-        <Text className="number" w={170} c={isDone ? undefined : "dimmed"}>
+        <Text className="number" w={{ base: 110, sm: 170 }} c={isDone ? undefined : "dimmed"}>
           {formatNumber(rows)}
           {!isDone && ` of ${formatNumber(estimated_rows)}`}
         </Text>
@@ -83,7 +87,7 @@ export function ProgressView({ run }: { run: Run }) {
         cols={{ base: 1, md: tables.length ? 2 : 1 }}
         className="fill"
         mih={280}
-        style={{ gridAutoRows: "minmax(0, 1fr)" }}
+        style={{ gridAutoRows: "minmax(280px, 1fr)" }}
       >
         {tables.length > 0 && (
           <div className="panel column">

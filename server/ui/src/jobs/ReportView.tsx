@@ -5,13 +5,16 @@ import type { DeletionReceipt, ReplicaStatus, Report, TableComparison } from "..
 import { ApiError } from "../api/session";
 import { ComparisonView } from "../explorer/ComparisonView";
 import { ReceiptTable } from "../explorer/ReceiptTable";
+import { SchemaChanges, schemaChangesOf } from "../flows/SchemaChanges";
+import { LeakScanResult } from "../masking/LeakScanResult";
 import { Search } from "../parts/controls";
 import { download } from "../parts/download";
 import { formatCount, formatDuration, formatNumber, matchesSearch } from "../parts/format";
 import { Section, StatCards } from "../parts/Page";
 import { PlainTable } from "../parts/PlainTable";
 import { Await, EmptyState, Notice, Problems, Tag } from "../parts/states";
-import { useFields } from "../parts/useFields";
+import { useKeptFields } from "../parts/useKeptState";
+import { findingsOf } from "./findings";
 import { isActive, type Run, useReport } from "./runs";
 
 function Columns({ report }: { report: Report }) {
@@ -20,7 +23,7 @@ function Columns({ report }: { report: Report }) {
       table.columns.map((column) => ({ ...column, name: `${table.name}.${column.name}` })),
     ),
   );
-  const { values, set, flag } = useFields({
+  const { values, set, flag } = useKeptFields("columns", {
     searchText: "",
     showsCopied: allColumns.every((column) => column.treatment === "copied"),
   });
@@ -93,6 +96,8 @@ function CopyReport({ report }: { report: Report }) {
           ))}
         </Notice>
       )}
+      {verification?.leak_scan && <LeakScanResult scan={verification.leak_scan} />}
+      <Problems problems={findingsOf(report)} />
       <Section title="Source and targets">
         <Stack gap={4} p="sm" style={{ overflowWrap: "anywhere" }}>
           <Text>
@@ -118,6 +123,11 @@ function CopyReport({ report }: { report: Report }) {
           </Text>
         </Stack>
       </Section>
+      {schemaChangesOf(report).length > 0 && (
+        <Section title="Schema changes">
+          <SchemaChanges report={report} />
+        </Section>
+      )}
       <Columns report={report} />
       <Section title="Rows by table">
         <PlainTable
@@ -138,7 +148,6 @@ function CopyReport({ report }: { report: Report }) {
           <ReceiptTable receipt={deletion} />
         </Section>
       )}
-      <Problems problems={report.findings.map((finding) => ({ ...finding, is_error: finding.severity === "error" }))} />
     </>
   );
 }
@@ -170,7 +179,7 @@ export function ReportView({ run }: { run: Run }) {
   if (isActive(run) || (report.error instanceof ApiError && report.error.status === 404)) {
     const hint = isActive(run)
       ? "The report appears here when the run ends."
-      : "The run ended before it had anything to report. See the log for details.";
+      : "The run ended without writing a report. See the log for details.";
     return (
       <div className="panel column fill">
         <EmptyState icon={IconReport} title="No report" hint={hint} />

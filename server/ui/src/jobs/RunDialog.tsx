@@ -2,10 +2,11 @@ import { Checkbox, Radio, Stack } from "@mantine/core";
 import { useState } from "react";
 import { useSavedFlow } from "../api/queries";
 import { parseFlow } from "../flows/document";
-import { targetsOf, toEndpoint } from "../flows/model";
+import { targetsOf } from "../flows/model";
 import { FormDialog } from "../parts/dialogs";
 import { Await, Notice } from "../parts/states";
 import { submitFlow, type Task, TASKS, useSubmission } from "./runs";
+import { useDeletionGuard } from "./useDeletionGuard";
 
 interface Props {
   flowId: string;
@@ -19,10 +20,10 @@ export function RunDialog({ flowId, name, task: initialTask, onClose }: Props) {
   const { flow } = parseFlow(saved.data?.text ?? "");
   const [chosen, setChosen] = useState(initialTask);
   const [verify, setVerify] = useState(false);
-  const task = chosen ?? (flow.after_archive ? "archive" : "replicate" in flow ? "replicate" : "run");
+  const task = chosen ?? (flow.after_archive === "delete" ? "archive" : "replicate" in flow ? "replicate" : "run");
   const start = useSubmission(() => submitFlow(flowId, { task, verify: task === "run" && verify }));
   const replacedTargets = targetsOf(flow).filter((target) => target.mode === "replace" && task !== "remove_replica");
-  const deletes = task === "archive" && flow.after_archive === "delete";
+  const { deletes, isBlocked, guard } = useDeletionGuard(saved.data?.text ?? "", task);
   return (
     <FormDialog
       title={`Run ${name}`}
@@ -30,7 +31,7 @@ export function RunDialog({ flowId, name, task: initialTask, onClose }: Props) {
       submitLabel="Start"
       action={start}
       isDangerous={deletes}
-      isSubmitDisabled={!saved.data}
+      isSubmitDisabled={!saved.data || isBlocked}
       onClose={onClose}
     >
       <Await query={saved}>
@@ -56,11 +57,7 @@ export function RunDialog({ flowId, name, task: initialTask, onClose }: Props) {
           This replaces the rows of the flow's tables in {url}.
         </Notice>
       ))}
-      {deletes && (
-        <Notice tone="warn">
-          After archiving, this flow deletes the archived rows from {toEndpoint(flow.source).url}.
-        </Notice>
-      )}
+      {guard}
     </FormDialog>
   );
 }

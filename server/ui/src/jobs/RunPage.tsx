@@ -9,10 +9,11 @@ import { Page, StatCards } from "../parts/Page";
 import { Await, ErrorNotice, Problems } from "../parts/states";
 import { Time } from "../parts/Time";
 import { Log } from "./Log";
+import { Outcome } from "./Outcome";
 import { ProgressView } from "./ProgressView";
 import { ReportView } from "./ReportView";
 import { RunDialog } from "./RunDialog";
-import { isActive, type Run, type Task, taskLabel, useRun } from "./runs";
+import { isActive, isCutShort, type Run, type Task, taskLabel, useRun } from "./runs";
 import { StatusTag } from "./StatusTag";
 
 function runStats(run: Run): [string, string][] {
@@ -29,6 +30,7 @@ function runStats(run: Run): [string, string][] {
       ["Position", replica.position],
       time,
     ];
+  if (isCutShort(run)) return [["Rows read", formatNumber(rows)], time];
   return [
     ["Rows", formatNumber(run.rows ?? rows)],
     [
@@ -110,6 +112,7 @@ function RunView({ run }: { run: Run }) {
           <Problems problems={run.errors.filter((problem) => problem.is_error)} />
         </div>
       )}
+      <Outcome run={run} />
       {(isActive(run) || !!run.progress?.tables.length || run.progress?.replica) && <StatCards stats={runStats(run)} />}
       <Tabs
         value={search.get("tab") ?? "progress"}

@@ -1,11 +1,13 @@
 import { Autocomplete, Button, Checkbox, Group, NativeSelect, TextInput } from "@mantine/core";
 import { useNavigate } from "react-router";
 import { api, byId, useAction } from "../api/client";
-import { useFlows, useRights } from "../api/queries";
+import { useFlows, useRights, useSavedFlow } from "../api/queries";
 import { FormDialog } from "../parts/dialogs";
+import { ErrorNotice } from "../parts/states";
 import { useFields } from "../parts/useFields";
 import { type Task, taskLabel } from "./runs";
 import { describeCron, type Schedule } from "./schedules";
+import { useDeletionGuard } from "./useDeletionGuard";
 
 const PRESETS = {
   Hourly: "0 * * * *",
@@ -40,13 +42,15 @@ export function ScheduleDialog({
     verify: false,
     ...existing,
   });
-  const flowName = flows.find((flow) => flow.id === values.flow_id)?.name;
+  const flowName = flows.find(({ id }) => id === values.flow_id)?.name;
   const body = {
     ...values,
     name: values.name || (flowName ?? ""),
     task: (values.task || null) as Task | null,
     time_zone: values.time_zone || null,
   };
+  const flow = useSavedFlow(values.flow_id || undefined);
+  const { deletes, isBlocked, guard } = useDeletionGuard(flow.data?.text ?? "", body.task);
   const save = useAction(
     async () => {
       if (existing) await api.PUT("/schedules/{id}", { ...byId(existing.id), body });
@@ -60,6 +64,8 @@ export function ScheduleDialog({
       title={existing ? `Edit ${existing.name}` : "Schedule a flow"}
       submitLabel="Save"
       action={save}
+      isDangerous={deletes}
+      isSubmitDisabled={!flow.data || isBlocked}
       onClose={onClose}
     >
       <Group grow>
@@ -103,6 +109,8 @@ export function ScheduleDialog({
       </Group>
       <NativeSelect label="Task" data={TASK_CHOICES} {...text("task")} />
       <Checkbox label="Read each copy back and verify it" {...flag("verify")} />
+      <ErrorNotice error={flow.error} />
+      {guard}
     </FormDialog>
   );
 }

@@ -87,6 +87,7 @@ export function SchedulesPage() {
               title: "Next run",
               cell: (schedule) => (schedule.paused ? <Tag>Paused</Tag> : <Time at={schedule.next_run} />),
             },
+            { title: "Owner", cell: (schedule) => schedule.user_name },
             {
               title: "",
               cell: (schedule) =>

@@ -22,6 +22,9 @@ export const taskLabel = (task: string) => TASKS[task as Task]?.[0] ?? humanise(
 
 export const isActive = (run: Schemas["Run"] | undefined) => run?.status === "SUBMITTED" || run?.status === "RUNNING";
 
+/** Whether the run failed or was cancelled. A replica keeps what it has loaded, so its runs do not count. */
+export const isCutShort = (run: Run) => (run.status === "FAILED" || run.status === "KILLED") && !run.progress?.replica;
+
 export const submitFlow = (id: string, query: { task?: Task; verify?: boolean; resume_table?: string }) =>
   unwrap(api.POST("/flow/submit/{id}", { params: { path: { id }, query } }));
 

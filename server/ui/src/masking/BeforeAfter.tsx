@@ -1,4 +1,4 @@
-import { Loader, Select, Table, Text } from "@mantine/core";
+import { Box, Loader, Select, Table, Text } from "@mantine/core";
 import { useDebouncedValue } from "@mantine/hooks";
 import { IconEyeOff, IconTable } from "@tabler/icons-react";
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
@@ -8,9 +8,10 @@ import { api, type Schemas, unwrapList } from "../api/client";
 import { useRights } from "../api/queries";
 import { accessOf, type Flow, toEndpoint, toRecord } from "../flows/model";
 import { TYPING_PAUSE_MS } from "../flows/plan";
+import { useSettingsVersion } from "../flows/useSettingsVersion";
 import { CellValue } from "../parts/CellValue";
 import { Hint } from "../parts/Hint";
-import { Await, EmptyState } from "../parts/states";
+import { Await, EmptyState, Notice } from "../parts/states";
 
 const PREVIEW_ROWS = 12;
 
@@ -78,15 +79,16 @@ function Preview({ flow, table, onTable, catalog }: Props & { catalog: Catalog }
   const previewTable = [table, firstMasked].find((label) => label && labels.includes(label)) ?? labels[0] ?? "";
   // `unlisted: "keep"` stops columns that have no rule yet from failing the preview.
   const { source, access, formats, mask } = flow;
-  const [text] = useDebouncedValue(
-    JSON.stringify({ source, access, formats, mask: toRecord(mask), unlisted: "keep" }),
-    TYPING_PAUSE_MS,
-  );
+  const currentText = JSON.stringify({ source, access, formats, mask: toRecord(mask), unlisted: "keep" });
+  const [text] = useDebouncedValue(currentText, TYPING_PAUSE_MS);
+  const settingsVersion = useSettingsVersion();
+  const { canUseKey } = useRights();
   const preview = useQuery({
-    queryKey: ["preview", text, previewTable],
+    queryKey: ["preview", text, previewTable, settingsVersion],
     queryFn: ({ signal }) =>
       unwrapList(api.POST("/flow/preview", { body: { text, tables: [previewTable], rows: PREVIEW_ROWS }, signal })),
     placeholderData: keepPreviousData,
+    enabled: !!settingsVersion,
     gcTime: 0,
   });
   return (
@@ -104,8 +106,16 @@ function Preview({ flow, table, onTable, catalog }: Props & { catalog: Catalog }
           onChange={(label) => label && onTable(label)}
         />
         <Hint className="fill">Real values, before and after masking.</Hint>
-        {preview.isFetching && <Loader size={14} />}
+        {(preview.isFetching || text !== currentText) && <Loader size={14} />}
       </div>
+      {!canUseKey && (
+        <Box p="xs">
+          <Notice tone="info">
+            A run writes different values. These are masked with a throwaway key, because you lack the “Preview with the
+            server's key” right.
+          </Notice>
+        </Box>
+      )}
       <Await query={preview} label="Masking sample rows">
         {([first]) => <Changes columns={first?.columns ?? []} />}
       </Await>

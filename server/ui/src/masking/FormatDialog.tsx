@@ -1,7 +1,8 @@
 import { Button, CloseButton, Divider, Group, NumberInput, Stack, TagsInput, Text, TextInput } from "@mantine/core";
 import { IconPlus } from "@tabler/icons-react";
 import { api, useAction } from "../api/client";
-import type { StoredFormat } from "../api/queries";
+import { ensureUnchanged } from "../api/conflicts";
+import { loadFormats, type StoredFormat } from "../api/queries";
 import { compact, parseNumber, toList } from "../parts/collections";
 import { FormDialog } from "../parts/dialogs";
 import { useFields } from "../parts/useFields";
@@ -20,7 +21,7 @@ const NEW_PARTS: [string, Part][] = [
 ];
 
 function PartInputs({ part, onChange }: { part: Part; onChange: (part: Part) => void }) {
-  const wideProps = { size: "xs", className: "fill" };
+  const wideProps = { size: "xs", flex: "1 1 100px" };
   const integerProps = { size: "xs", w: 130, allowDecimal: false, allowNegative: false };
   if (typeof part === "string")
     return (
@@ -108,8 +109,16 @@ export function FormatDialog({ existing, onClose }: { existing?: StoredFormat; o
   const hasContent = parts.some((part) => typeof part === "string" || part.regex !== "");
   const body = { ...labels, id: existing?.id, value };
   const save = useAction(
-    () => (existing ? api.PUT("/masking/format", { body }) : api.POST("/masking/format", { body })),
-    ["formats", "plan"],
+    async () => {
+      if (!existing) return api.POST("/masking/format", { body });
+      ensureUnchanged(
+        existing.name,
+        existing,
+        (await loadFormats()).find(({ id }) => id === existing.id),
+      );
+      return api.PUT("/masking/format", { body });
+    },
+    ["formats"],
     onClose,
   );
   return (
@@ -130,7 +139,7 @@ export function FormatDialog({ existing, onClose }: { existing?: StoredFormat; o
           {existing && " Changing the format changes the masked values in every flow that uses it."}
         </Text>
         {parts.map((part, index) => (
-          <Group key={index} gap="xs" align="end" wrap="nowrap">
+          <Group key={index} gap="xs" align="end">
             <PartInputs part={part} onChange={(next) => set({ parts: parts.with(index, next) })} />
             <CloseButton
               aria-label={`Remove part ${index + 1}`}

@@ -28,7 +28,7 @@ export function MaskTester({ rule, example }: { rule: object | undefined; exampl
   });
   return (
     <>
-      <SimpleGrid cols={2}>
+      <SimpleGrid cols={{ base: 1, xs: 2 }}>
         <Textarea
           label="Values to try"
           description="One value per line."

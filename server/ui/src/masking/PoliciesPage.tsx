@@ -6,6 +6,7 @@ import type { RuleCase } from "../flows/model";
 import { Page } from "../parts/Page";
 import { ServerText } from "../parts/ServerText";
 import { Await, Tag } from "../parts/states";
+import { useKeptState } from "../parts/useKeptState";
 import { SelectList } from "../parts/VirtualList";
 import { MaskTester } from "./MaskTester";
 import { OptionInputs } from "./RuleForm";
@@ -43,7 +44,7 @@ function PolicyPane({ policy }: { policy: Policy }) {
 }
 
 export function PoliciesPage() {
-  const [name, setName] = useState("email");
+  const [name, setName] = useKeptState("policy", "email");
   return (
     <Page
       title="Policies"

@@ -23,6 +23,7 @@ import { humanise } from "../parts/format";
 import { Hint } from "../parts/Hint";
 import { ServerText } from "../parts/ServerText";
 import { Await } from "../parts/states";
+import { useEntries } from "../parts/useEntries";
 
 interface RuleContext {
   /** The column names of the table that the rule applies to. */
@@ -38,8 +39,7 @@ interface OptionProps extends RuleContext {
 }
 
 function PathRules({ option, value, onChange, ...context }: OptionProps) {
-  const paths = Object.entries(toRecord(value as Record<string, Rule>));
-  const set = (next: [string, Rule][]) => onChange(next.length ? Object.fromEntries(next) : undefined);
+  const { entries: paths, setEntries: set, isRepeated } = useEntries(toRecord(value as Record<string, Rule>), onChange);
   return (
     <Fieldset legend={humanise(option.name)} style={{ gridColumn: "1 / -1" }}>
       <Stack gap="sm">
@@ -55,6 +55,7 @@ function PathRules({ option, value, onChange, ...context }: OptionProps) {
                 className="fill"
                 placeholder="cards[*].number"
                 value={path}
+                error={isRepeated(index) && "This path has a rule above, so this one is ignored."}
                 onChange={(event) => set(paths.with(index, [event.target.value, rule]))}
               />
               <CloseButton aria-label={`Remove the path ${path}`} onClick={() => set(paths.toSpliced(index, 1))} />
@@ -165,7 +166,7 @@ function CaseForm({
         const names = new Set([value.policy, ...policies.map((known) => known.name)].sort());
         return (
           <>
-            <Group align="end" wrap="nowrap">
+            <Group align="end">
               <NativeSelect
                 label="Policy"
                 size="xs"
@@ -177,7 +178,7 @@ function CaseForm({
                   onChange({ policy: target.value, ...("when" in value && { when: value.when }) })
                 }
               />
-              <Hint>
+              <Hint flex="1 1 200px">
                 <ServerText text={policy?.summary ?? ""} />
               </Hint>
             </Group>

@@ -1,24 +1,20 @@
-import { Button } from "@mantine/core";
+import { Box, Button } from "@mantine/core";
 import { IconCircleCheck } from "@tabler/icons-react";
-import { useState } from "react";
 import { casesOf } from "../flows/model";
-import { toggled } from "../parts/collections";
 import { capitalise, formatCount } from "../parts/format";
 import { Hint } from "../parts/Hint";
 import { EmptyState, Tag } from "../parts/states";
 import { Checklist } from "../parts/VirtualList";
 import type { Suggestion } from "./suggestions";
 
-export function SuggestionList({
-  suggestions,
-  onAccept,
-}: {
+interface Props {
   suggestions: Suggestion[];
-  onAccept: (accepted: Suggestion[]) => void;
-}) {
-  const [declined, setDeclined] = useState<string[]>([]);
-  const declinedColumns = new Set(declined);
-  const accepted = suggestions.filter((suggestion) => !declinedColumns.has(suggestion.column));
+  ticked: Suggestion[];
+  onToggle: (columns: string[], isChecked: boolean) => void;
+  onAccept: () => void;
+}
+
+export function SuggestionList({ suggestions, ticked, onToggle, onAccept }: Props) {
   if (suggestions.length === 0) {
     return (
       <EmptyState
@@ -28,14 +24,16 @@ export function SuggestionList({
       />
     );
   }
-  const note = ({ rule, reason }: Suggestion) => (
+  const unsure = suggestions.filter((suggestion) => suggestion.isUnsure);
+  const note = ({ rule, reason, isUnsure }: Suggestion) => (
     <>
-      <Hint w="38%" lineClamp={2} title={reason}>
+      {isUnsure && <Tag tone="warn">Unsure</Tag>}
+      <Hint w="38%" lineClamp={2} title={reason} visibleFrom="sm">
         {capitalise(reason)}
       </Hint>
-      <div style={{ width: 124 }}>
+      <Box w={{ sm: 124 }}>
         {rule ? <Tag tone="info">{casesOf(rule)[0]?.policy}</Tag> : <Tag tone="warn">exclude</Tag>}
-      </div>
+      </Box>
     </>
   );
   return (
@@ -43,16 +41,20 @@ export function SuggestionList({
       <Checklist
         label="suggestions"
         rowHeight={44}
-        items={suggestions}
+        items={[...unsure, ...suggestions.filter((suggestion) => !suggestion.isUnsure)]}
         nameOf={(suggestion) => suggestion.column}
         note={note}
-        checked={accepted.map((suggestion) => suggestion.column)}
-        onToggle={(columns, isChecked) => setDeclined(toggled(declined, columns, !isChecked))}
+        checked={ticked.map((suggestion) => suggestion.column)}
+        onToggle={onToggle}
       />
       <div className="bar bar-below">
-        <Hint className="fill">You can change each rule afterwards.</Hint>
-        <Button disabled={accepted.length === 0} onClick={() => onAccept(accepted)}>
-          Accept {formatCount(accepted.length, "suggestion")}
+        <Hint className="fill">
+          {unsure.length > 0
+            ? `Discovery is unsure of ${formatCount(unsure.length, "column")}. Accept them, and under Rules keep those that are harmless.`
+            : "You can change each rule afterwards."}
+        </Hint>
+        <Button disabled={ticked.length === 0} onClick={onAccept}>
+          Accept {formatCount(ticked.length, "suggestion")}
         </Button>
       </div>
     </>

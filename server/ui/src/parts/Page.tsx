@@ -1,4 +1,4 @@
-import { Group, Text, Title } from "@mantine/core";
+import { Group, SimpleGrid, Text, Title } from "@mantine/core";
 import { useDocumentTitle } from "@mantine/hooks";
 import type { ReactNode } from "react";
 import { useProductName } from "../shell/Brand";
@@ -32,7 +32,9 @@ export function Page({ title, hint, badge, actions, fullHeight, children }: Prop
             </Text>
           )}
         </div>
-        <Group gap="xs">{actions}</Group>
+        <Group gap="xs" maw="100%">
+          {actions}
+        </Group>
       </Group>
       {children}
     </div>
@@ -55,7 +57,7 @@ export function Section({ title, actions, children }: { title: string; actions?:
 
 export function StatCards({ stats }: { stats: [label: string, value: string][] }) {
   return (
-    <Group grow gap="md" align="stretch">
+    <SimpleGrid cols={{ base: 2, sm: stats.length }}>
       {stats.map(([label, value]) => (
         <div key={label} className="panel" style={{ padding: "10px 14px" }}>
           <Hint>{label}</Hint>
@@ -64,6 +66,6 @@ export function StatCards({ stats }: { stats: [label: string, value: string][] }
           </Text>
         </div>
       ))}
-    </Group>
+    </SimpleGrid>
   );
 }

@@ -46,7 +46,9 @@ export function PagedGrid<Row>({
   const scroller = useRef<HTMLDivElement>(null);
   const [scrollTarget, setScrollTarget] = useState({ row: 0 });
   const [, redraw] = useReducer((count: number) => count + 1, 0);
-  const { total, isEstimate } = totalRowCount(source);
+  const { total: knownRows, isEstimate, isMinimum } = totalRowCount(source);
+  // One row past those that are known makes the grid load the next page.
+  const total = knownRows + Number(isMinimum);
   const targetRow = Math.max(0, followsTail ? total - 1 : Math.min(scrollTarget.row, total - 1));
   const windowStart = targetRow - (targetRow % WINDOW_ROWS);
   const count = Math.min(WINDOW_ROWS, total - windowStart);
@@ -147,8 +149,8 @@ export function PagedGrid<Row>({
       <ErrorNotice error={error} />
       <div className="bar bar-below">
         <Hint>
-          {isEstimate && "About "}
-          {formatCount(total, noun)}
+          {isMinimum ? "At least " : isEstimate && "About "}
+          {formatCount(knownRows, noun)}
         </Hint>
         {isLoading && <Loader size={14} />}
         <div className="fill" />

@@ -1,7 +1,8 @@
 import { Pagination, Table, Text, VisuallyHidden } from "@mantine/core";
-import { type ReactNode, useState } from "react";
+import type { ReactNode } from "react";
 import { formatNumber } from "./format";
 import { Await, type Query } from "./states";
+import { useKeptState } from "./useKeptState";
 
 export const PAGE_ROWS = 50;
 
@@ -36,13 +37,13 @@ interface Props<Row> {
 }
 
 export function PlainTable<Row>({ label, rows, columns }: Props<Row>) {
-  const [requestedPage, setRequestedPage] = useState(0);
+  const [requestedPage, setRequestedPage] = useKeptState(`page of ${label}`, 0);
   const pages = Math.ceil(rows.length / PAGE_ROWS);
   const page = Math.max(0, Math.min(requestedPage, pages - 1));
   const classOf = (column: PlainColumn<Row>) =>
     column.count || column.isNumber || !column.title ? "number" : undefined;
   return (
-    <>
+    <div className="table-frame">
       <Table className="plain-table" aria-label={label} horizontalSpacing="sm" verticalSpacing={8}>
         <Table.Thead>
           <Table.Tr>
@@ -62,8 +63,8 @@ export function PlainTable<Row>({ label, rows, columns }: Props<Row>) {
           {rows.slice(page * PAGE_ROWS, (page + 1) * PAGE_ROWS).map((row, rowIndex) => (
             <Table.Tr key={page * PAGE_ROWS + rowIndex}>
               {columns.map((column, index) => (
-                <Table.Td key={index} className={classOf(column)}>
-                  {column.count ? formatNumber(column.count(row)) : column.cell?.(row)}
+                <Table.Td key={index} className={classOf(column)} data-title={column.title || undefined}>
+                  <div>{column.count ? formatNumber(column.count(row)) : column.cell?.(row)}</div>
                 </Table.Td>
               ))}
             </Table.Tr>
@@ -76,7 +77,7 @@ export function PlainTable<Row>({ label, rows, columns }: Props<Row>) {
         </Text>
       )}
       <Pager page={page} pages={pages} onChange={setRequestedPage} />
-    </>
+    </div>
   );
 }
 

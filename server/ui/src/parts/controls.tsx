@@ -2,7 +2,7 @@
 
 import { ActionIcon, Button, Group, Menu, TextInput, type TextInputProps } from "@mantine/core";
 import { IconDots, IconPlus, IconSearch } from "@tabler/icons-react";
-import type { ReactNode } from "react";
+import { type ReactNode, useRef } from "react";
 
 export function Search({
   label,
@@ -38,9 +38,11 @@ export function RowActions({ children }: { children: ReactNode }) {
 }
 
 export function RowMenu({ name, children }: { name: string; children: ReactNode }) {
+  const button = useRef<HTMLButtonElement>(null);
+  // Mantine returns the focus after a delay, which would take it from a dialog that an item has opened.
   return (
-    <Menu>
-      <Menu.Target>
+    <Menu returnFocus={false}>
+      <Menu.Target ref={button}>
         <ActionIcon
           variant="subtle"
           color="gray"
@@ -52,7 +54,7 @@ export function RowMenu({ name, children }: { name: string; children: ReactNode 
           <IconDots size={17} />
         </ActionIcon>
       </Menu.Target>
-      <Menu.Dropdown>{children}</Menu.Dropdown>
+      <Menu.Dropdown onClick={() => button.current?.focus()}>{children}</Menu.Dropdown>
     </Menu>
   );
 }

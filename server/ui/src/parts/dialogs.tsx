@@ -34,7 +34,7 @@ export function Dialog(props: DialogProps & Pick<ModalProps, "xOffset" | "yOffse
 /** A dialog that fills most of the window. Escape does not close it, because that could discard a lot of work. */
 export function EditorDialog({ title, onClose, footer, children }: DialogProps & { footer: ReactNode }) {
   return (
-    <Dialog title={title} size={1400} xOffset={24} yOffset={24} closeOnEscape={false} onClose={onClose}>
+    <Dialog title={title} size={1400} xOffset="min(24px, 2vw)" yOffset={24} closeOnEscape={false} onClose={onClose}>
       <Stack h="calc(100dvh - 136px)" mih={460}>
         {children}
         <Group gap="xs">
@@ -81,6 +81,8 @@ export function FormDialog({
             color={isDangerous ? "red" : undefined}
             loading={action.isPending}
             disabled={isSubmitDisabled}
+            // The first click of a double click may already have been answered.
+            onClick={(event) => event.detail > 1 && event.preventDefault()}
           >
             {submitLabel}
           </Button>

@@ -1,4 +1,15 @@
 const NUMBER_FORMAT = new Intl.NumberFormat("en");
+const TIME_FORMAT = new Intl.DateTimeFormat(undefined, {
+  year: "numeric",
+  month: "short",
+  day: "numeric",
+  hour: "numeric",
+  minute: "2-digit",
+  timeZoneName: "short",
+});
+
+/** Formats a time in the browser's zone, and names that zone. */
+export const formatTime = (at: string) => TIME_FORMAT.format(new Date(at));
 
 export const formatNumber = (value: number | null | undefined) =>
   value == null ? "–" : NUMBER_FORMAT.format(Math.round(value));

@@ -12,6 +12,8 @@ export interface RowPage<Row> {
   rows: Row[];
   total: number;
   isEstimate?: boolean;
+  /** Whether the estimate counts only the rows up to this page, so that more may follow. */
+  isMinimum?: boolean;
 }
 
 export interface RowSource<Page> {
@@ -37,7 +39,9 @@ export function totalRowCount<Row>({ key }: RowSource<RowPage<Row>>) {
   const emptyPageOffsets = loaded
     .filter((page) => page.isEstimate && page.rows.length === 0)
     .map((page) => page.offset);
-  return { total: Math.min(maxTotal, ...emptyPageOffsets), isEstimate: exact.length === 0 };
+  const isEstimate = exact.length === 0;
+  const isMinimum = isEstimate && emptyPageOffsets.length === 0 && loaded.some((page) => page.isMinimum);
+  return { total: Math.min(maxTotal, ...emptyPageOffsets), isEstimate, isMinimum };
 }
 
 export function usePages<Row>(source: RowSource<RowPage<Row>>, firstRow: number, lastRow: number) {

@@ -1,9 +1,13 @@
 import { useState } from "react";
 
-/** Holds a form's values. `text` and `flag` return the props that bind an input to one field. */
+/** Holds a form's values. */
 export function useFields<Values extends object>(initial: Values) {
   const [values, setValues] = useState(initial);
-  const set = (change: Partial<Values>) => setValues((old) => ({ ...old, ...change }));
+  return bindFields(values, (change) => setValues((old) => ({ ...old, ...change })));
+}
+
+/** `text` and `flag` return the props that bind an input to one field. */
+export function bindFields<Values extends object>(values: Values, set: (change: Partial<Values>) => void) {
   const setField = (name: keyof Values, value: unknown) => set({ [name]: value } as Partial<Values>);
   return {
     values,

@@ -29,7 +29,7 @@ export function Notifications() {
       opened={isOpen}
       onChange={setOpen}
       position="bottom-end"
-      width={400}
+      width="min(400px, 100vw - 16px)"
       shadow="md"
       trapFocus
       returnFocus

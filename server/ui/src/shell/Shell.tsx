@@ -94,11 +94,15 @@ function SchemeSwitch() {
 }
 
 function AccountMenu() {
+  const name = useAccount().data?.name;
   return (
     <Menu>
       <Menu.Target>
-        <Button variant="default" bd={0} px="xs" maw={220} leftSection={<IconUserCircle size={19} />}>
-          {useAccount().data?.name}
+        <Button variant="default" bd={0} px={8} maw={220} flex="none" aria-label={name}>
+          <IconUserCircle size={19} style={{ flex: "none" }} />
+          <Text span inherit truncate ml="xs" visibleFrom="xs">
+            {name}
+          </Text>
         </Button>
       </Menu.Target>
       <Menu.Dropdown>
