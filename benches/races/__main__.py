@@ -8,12 +8,14 @@ from pathlib import Path
 
 from . import (
     backlog,
+    binlog,
     compare,
     connectors,
     delay,
     delete,
     duel,
     interfaces,
+    lake,
     loads,
     memory,
     race,
@@ -139,13 +141,15 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     deletes.add_argument("--rows", type=count, default=1_000_000, help="rows to delete, of twice as many")
     deletes.add_argument("--runs", type=count, default=3, help="runs of each tool")
 
-    replicas = command("replicate", "time a backlog beside PostgreSQL's subscription, and the delay under pgbench")
+    replicas = command(
+        "replicate", "time a backlog beside PostgreSQL's subscription, the delay, Delta Lake and MariaDB"
+    )
     replicas.add_argument("--changes", type=count, default=1_000_000, help="the backlog, on twice as many rows")
     replicas.add_argument("--runs", type=count, default=3, help="runs of the `backlog` case")
     replicas.add_argument("--scale", type=count, default=10, help="pgbench's scale, in 100,000 accounts")
     replicas.add_argument("--rate", type=count, default=500, help="pgbench's transactions a second, of 4 changes each")
     replicas.add_argument("--seconds", type=count, default=60, help="how long pgbench runs")
-    add_only(replicas, ["backlog", "delay"])
+    add_only(replicas, ["backlog", "delay", "lake", "binlog"])
 
     served = command("server", "time the server's start, its answers under load, a long queue and long lists")
     served.add_argument("--rows", type=count, default=5_000_000, help="rows of each large job")
@@ -211,11 +215,15 @@ def main() -> int:
         elif options.command == "delete":
             report = delete.run(bench, options.rows, options.runs)
         elif options.command == "replicate":
-            report = duel.new_report("A masked replica of PostgreSQL in PostgreSQL", options.runs)
+            report = duel.new_report("A masked replica, by default of PostgreSQL in PostgreSQL", options.runs)
             if "backlog" in options.only:
                 backlog.run(bench, report, options.changes, options.runs)
             if "delay" in options.only:
                 delay.run(bench, report, options.scale, options.rate, options.seconds)
+            if "lake" in options.only:
+                lake.run(bench, report, options.changes)
+            if "binlog" in options.only:
+                binlog.run(bench, report, options.changes)
         elif options.command == "server":
             report = server.run(bench, options.rows, options.jobs, options.runs)
         elif options.command == "small":

@@ -5,9 +5,24 @@ from contextlib import AbstractContextManager
 
 from . import check
 from .bench import ENVIRONMENT, Bench
-from .process import Background, Cost, background
+from .customers import CUSTOMERS
+from .process import Background, Cost, Failure, background
 from .stores import Postgres
 from .table import Table
+
+
+def differences(bench: Bench, source: str, replica: str) -> list[str]:
+    """Compares a replica of the customers with a fresh run, for systems that DuckDB cannot read here."""
+    fresh = bench.parquet("fresh")
+    fresh.clear()
+    bench.flow({"source": source, **CUSTOMERS.rules(), "target": fresh.url})
+    try:
+        bench.command("compare", fresh.url, replica)
+    except Failure:
+        return ["the replica differs from a fresh run"]
+    finally:
+        fresh.clear()
+    return []
 
 
 class Replica:

@@ -104,20 +104,20 @@ class MariaDb(Dumped):
         address, _, database = url.removeprefix("mysql://root@").partition("/")
         return f"{program} --no-defaults -h127.0.0.1 -P{address.split(':')[1]} -uroot {database}"
 
-    def _sql(self, url: str, sql: str) -> None:
+    def sql(self, url: str, sql: str) -> None:
         call([*self._client("mariadb", url).split(), "-e", sql])
 
     def new_place(self) -> dict[str, object]:
         place = super().new_place()
         server, name = str(place["url"]).rsplit("/", 1)
-        self._sql(server, f"create database {name}")
+        self.sql(server, f"create database {name}")
         return place
 
     def drop(self, url: str) -> None:
-        self._sql(url, f"drop database {url.rsplit('/', 1)[1]}")
+        self.sql(url, f"drop database {url.rsplit('/', 1)[1]}")
 
     def prepare(self, url: str, table: Table) -> None:
-        self._sql(url, table.definition().replace(" text", " varchar(100)").replace("timestamptz", "timestamp null"))
+        self.sql(url, table.definition().replace(" text", " varchar(100)").replace("timestamptz", "timestamp null"))
 
     def dump(self, url: str) -> str:
         return self._client("mariadb-dump", url) + " --single-transaction"

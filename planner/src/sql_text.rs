@@ -81,6 +81,13 @@ pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, Sql
             )));
         }
     };
+    if let Some(column) = column_written_as_text(&expr, table).filter(|_| grammar == Grammar::MySql) {
+        let message = format!("MySQL reads \"{column}\" as text, and not as the column of that name");
+        return Err(SqlError::Other(Diagnostic::error(
+            message,
+            "put a column's name in backticks, and text in single quotes",
+        )));
+    }
     let mut binder = ColumnBinder { table, grammar, subqueries: 0, columns: Vec::new() };
     if let ControlFlow::Break(name) = expr.visit(&mut binder) {
         let names = table.columns.iter().map(|column| column.name.as_str());
@@ -94,6 +101,17 @@ pub fn parse(text: &str, table: &Table, grammar: Grammar) -> Result<SqlText, Sql
         return Err(invalid("this SQL has a parameter, and parameters are not supported".into()));
     }
     Ok(SqlText { sql: expr.to_string(), columns: binder.columns })
+}
+
+/// Finds a string in double quotes that is also the name of a column. `"land" <> 'DE'` would be true of every row.
+fn column_written_as_text<'a>(expr: &Expr, table: &'a Table) -> Option<&'a str> {
+    let found = sqlparser::ast::visit_expressions(expr, |expr| match expr {
+        Expr::Value(literal) if let Value::DoubleQuotedString(text) = &literal.value => {
+            find_column(table, text).map_or(ControlFlow::Continue(()), ControlFlow::Break)
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    found.break_value().map(|column| table.columns[column].name.as_str())
 }
 
 /// Finds MySQL's `BINARY a = b`, which sqlparser would take for a cast of the whole comparison.

@@ -24,6 +24,7 @@ mod masking;
 mod optim;
 mod parquet;
 mod postgres;
+mod private_server;
 mod proof;
 mod replicate;
 mod rules;

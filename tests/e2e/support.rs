@@ -147,3 +147,10 @@ impl Folder {
         ))
     }
 }
+
+/// The seeds of a random test. `VEILFLOW_TEST_SEEDS=FROM..TO` gives others.
+pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(range) = std::env::var("VEILFLOW_TEST_SEEDS") else { return usual };
+    let (from, to) = range.split_once("..").expect("VEILFLOW_TEST_SEEDS is FROM..TO");
+    from.parse().unwrap()..to.parse().unwrap()
+}

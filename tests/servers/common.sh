@@ -130,11 +130,18 @@ free_port() {
 # The command must be the server, or exec it: only that process is stopped.
 launch() {
     local folder=$1
+    launch_arguments=("$@")
     shift
     server_log=$folder/server.log
     (cd "$folder" && exec "$@") </dev/null &>>"$server_log" &
     server_pid=$!
     at_exit stop_process "$server_pid"
+}
+
+# Kills the server that was launched last, and starts it again.
+relaunch() {
+    stop_process "$server_pid"
+    launch "${launch_arguments[@]}"
 }
 
 # The data is about to go, so nothing is gained by an orderly shutdown.

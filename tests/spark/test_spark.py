@@ -27,9 +27,9 @@ def spark(tmp_path_factory):
     session.stop()
 
 
-def run(folder, **flow):
+def run(folder, arguments=("run",), **flow):
     (folder / "flow.yaml").write_text(json.dumps(flow))
-    command = [os.environ["VEILFLOW_BINARY"], "run", "flow.yaml"]
+    command = [os.environ["VEILFLOW_BINARY"], *arguments, "flow.yaml"]
     done = subprocess.run(command, cwd=folder, env={"VEILFLOW_KEY": "k" * 32}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -81,3 +81,48 @@ def test_dates_of_the_legacy_calendar_keep_their_days(spark, tmp_path):
     spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "LEGACY")
     spark.sql("SELECT DATE '0001-01-01' day, TIMESTAMP_NTZ '1000-03-01 12:00:00' at").write.parquet(f"{tmp_path}/in/t")
     assert rows_of(tmp_path, "in") == ["0001-01-01,1000-03-01 12:00:00"]
+
+
+def test_deletion_vectors_and_renamed_columns_are_read(spark, tmp_path):
+    table = f"delta.`{tmp_path}/t`"
+    properties = "'delta.enableDeletionVectors' = 'true', 'delta.columnMapping.mode' = 'name'"
+    spark.sql(f"CREATE TABLE {table} (id long, old long, gone long) USING delta TBLPROPERTIES ({properties})")
+    for statement in [
+        f"INSERT INTO {table} SELECT id, id * 10, 0 FROM range(4)",
+        f"DELETE FROM {table} WHERE id = 1",
+        f"ALTER TABLE {table} RENAME COLUMN old TO new",
+        f"ALTER TABLE {table} DROP COLUMN gone",
+        f"UPDATE {table} SET new = 7 WHERE id = 2",
+    ]:
+        spark.sql(statement)
+    assert list((tmp_path / "t").rglob("deletion_vector_*"))
+    assert rows_of(tmp_path, "t") == ["0,0", "2,7", "3,30"]
+
+
+def test_a_replica_opens_after_each_round_and_after_sparks_maintenance(spark, tmp_path):
+    server = os.environ["VEILFLOW_TEST_POSTGRES"]
+
+    def psql(sql, database="spark_replica"):
+        return subprocess.check_output(["psql", "-XAtq", f"{server}/{database}", "-c", sql], text=True).strip()
+
+    psql("CREATE DATABASE spark_replica", "postgres")
+    psql("CREATE TABLE t (id int PRIMARY KEY, part int, n int)")
+    psql("INSERT INTO t SELECT g, g % 2 FROM generate_series(1, 99) g")
+    target = {"url": "lake", "format": "delta", "partition_by": ["part"]}
+    table = f"delta.`{tmp_path}/lake/t`"
+    changes = [
+        f"UPDATE t SET n = {n}, part = 0 WHERE id = {n}; DELETE FROM t WHERE id = {n + 50}" for n in range(1, 10)
+    ]
+    for change in [
+        "SELECT",
+        *changes,
+        "ALTER TABLE t ADD at timestamp",
+        "DELETE FROM t WHERE id = 99",
+        "DELETE FROM t WHERE id = 98",
+    ]:
+        psql(change)
+        run(tmp_path, ["replicate", "--until-caught-up"], source=f"{server}/spark_replica", target=target)
+        totals = "SELECT concat_ws('|', count(*), sum(id), sum(part), sum(n)) FROM"
+        assert spark.sql(f"{totals} {table}").first()[0] == psql(f"{totals} t")
+        if "99" in change:
+            spark.sql(f"OPTIMIZE {table}")

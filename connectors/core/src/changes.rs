@@ -1,12 +1,13 @@
 //! Reads a database's change log for the keys of changed rows. The rows' values are then read from a snapshot, as in an
 //! ordinary run.
 
-use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::ArrayRef;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::parse::{Decoder, is_plain};
@@ -14,7 +15,7 @@ use crate::sql::{Joined, literal, name_list, quote};
 use crate::{Column, Diagnostic, Result, Source, Table, TableName};
 
 /// The memory that one key uses in a set, in addition to its text.
-const KEY_OVERHEAD_BYTES: usize = 64;
+const KEY_OVERHEAD_BYTES: usize = 80;
 
 #[async_trait]
 pub trait ChangeLog: Send {
@@ -62,14 +63,15 @@ pub trait ChangeLog: Send {
         false
     }
 
-    /// Adds to `touched` all changes that are visible in the source's snapshot, and returns the position to resume from
-    /// once they are applied. Returns `None` if the snapshot cannot be used and a new one is needed.
+    /// Adds to `touched` the changes that are visible in the source's snapshot. It may stop once `touched` has
+    /// `enough_changes`, and a further call with the same snapshot then goes on from there.
     async fn catch_up(
         &mut self,
         source: &dyn Source,
         watched: &[WatchedTable],
         touched: &mut ChangeSet,
-    ) -> Result<Option<String>>;
+        enough_changes: u64,
+    ) -> Result<CatchUp>;
 
     /// Allows the server to discard the log before this position.
     fn confirm(&mut self, _position: &str) {}
@@ -78,6 +80,14 @@ pub trait ChangeLog: Send {
     async fn remove(&mut self) -> Result<()> {
         Ok(())
     }
+}
+
+pub enum CatchUp {
+    /// The snapshot cannot be used.
+    NeedsSnapshot,
+    Unfinished,
+    /// Has the position to resume from once the changes are applied.
+    Finished(String),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,9 +110,10 @@ pub struct WatchedTable {
 }
 
 /// The rows of a table that have changed.
+#[derive(Clone)]
 pub enum ChangedKeys {
     /// Each key is the text of its columns, separated by NUL.
-    Some(HashSet<Box<str>>),
+    Some(HashSet<Arc<str>>),
     All,
 }
 
@@ -127,27 +138,40 @@ pub struct ChangeSet {
 impl ChangeSet {
     /// `key` is `None` for a row that cannot be identified, which marks the whole table as changed.
     pub fn add(&mut self, table: u64, key: Option<&str>) {
-        let keys = self.tables.entry(table).or_insert_with(|| ChangedKeys::Some(HashSet::new()));
-        match (&mut *keys, key.zip(key.and_then(|key| self.bytes_left.checked_sub(key.len() + KEY_OVERHEAD_BYTES)))) {
-            (ChangedKeys::Some(keys), Some((key, left))) => {
-                if !keys.contains(key) && keys.insert(key.into()) {
-                    self.bytes_left = left;
-                }
-            }
-            _ => *keys = ChangedKeys::All,
-        }
+        self.insert(table, key.map(Arc::from));
     }
 
-    pub fn merge_from(&mut self, other: Self) {
-        for (table, keys) in other.tables {
+    /// Returns whether the set did not cover the key yet.
+    fn insert(&mut self, table: u64, key: Option<Arc<str>>) -> bool {
+        let keys = self.tables.entry(table).or_insert_with(|| ChangedKeys::Some(HashSet::default()));
+        let ChangedKeys::Some(set) = keys else { return false };
+        let left = key.as_ref().and_then(|key| self.bytes_left.checked_sub(key.len() + KEY_OVERHEAD_BYTES));
+        let Some((key, left)) = key.zip(left) else {
+            *keys = ChangedKeys::All;
+            return true;
+        };
+        let is_new = set.insert(key);
+        if is_new {
+            self.bytes_left = left;
+        }
+        is_new
+    }
+
+    /// Returns the keys that were not in this set before, by table.
+    pub fn merge_from(&mut self, mut other: Self) -> HashMap<u64, ChangedKeys> {
+        for (&table, keys) in &mut other.tables {
             match keys {
-                ChangedKeys::Some(keys) => keys.iter().for_each(|key| self.add(table, Some(key))),
+                ChangedKeys::Some(keys) => keys.retain(|key| self.insert(table, Some(key.clone()))),
                 ChangedKeys::All => self.add(table, None),
+            }
+            if let Some(ChangedKeys::All) = self.tables.get(&table) {
+                *keys = ChangedKeys::All;
             }
         }
         self.renames.extend(other.renames);
         self.changes += other.changes;
         self.since = self.since.or(other.since);
+        other.tables
     }
 }
 

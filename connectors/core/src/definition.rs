@@ -389,7 +389,8 @@ pub fn left_out_warnings(left_out: &[LeftOut]) -> Vec<Diagnostic> {
             names.entry(reason).or_default().push(definition.to_string());
         }
     }
-    let help = "create what the copy needs in `target.after`; `target.exclude` also accepts these names";
+    let help =
+        "create what the copy needs yourself, or in a run's `target.after`; `target.exclude` also accepts these names";
     let warn = |reason| Diagnostic::warning(format!("left out, because {reason}: {}", names[reason].join(", ")), help);
     reasons.into_iter().map(warn).collect()
 }

@@ -48,6 +48,11 @@ pub trait Editor: Send {
     /// also have [`ROW_ID`].
     async fn add_stage(&mut self, table: &Table, load: &Load) -> Result<String>;
 
+    /// Whether [`Self::add_stage`] may be called in a transaction. Some systems commit when a table is created.
+    fn adds_stages_in_transactions(&self) -> bool {
+        false
+    }
+
     /// Replaces a stage's rows with `batches`, and returns the row count.
     async fn fill(&mut self, stage: &str, batches: Batches) -> Result<u64>;
 

@@ -45,7 +45,7 @@ pub use budget::{Budget, format_bytes};
 pub use catalog::{
     Catalog, Check, Column, ColumnDefault, ForeignKey, Index, NativeColumn, SemanticType, Table, TableName, UniqueKey,
 };
-pub use changes::{ChangeLog, ChangeSet, ChangedKeys, Readiness, Rename, WatchedTable};
+pub use changes::{CatchUp, ChangeLog, ChangeSet, ChangedKeys, Readiness, Rename, WatchedTable};
 pub use connection_type::ConnectionType;
 pub use definition::{
     Definition, DefinitionKind, Definitions, Dependency, LeftOut, Member, PortableDefinition, SequencePosition, Shape,

@@ -15,6 +15,11 @@ pub trait ReplicaSource: Send + Sync {
     /// Makes later reads fail quickly instead of waiting for a lock. A schema change that waits for this snapshot
     /// would block those reads, and all other users of the table too.
     fn stop_waiting_for_locks(&self);
+
+    /// A condition that the system plans faster than [`crate::WatchedTable::condition`], if it has one for these keys.
+    fn key_condition(&self, _table: &crate::WatchedTable, _keys: &[&str]) -> Option<String> {
+        None
+    }
 }
 
 /// A target that holds a replica as files, and so has no [`crate::Editor`].
@@ -43,9 +48,14 @@ pub trait LakeTarget: Send + Sync {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ReplicaKey {
     pub table: TableName,
+    /// Set if only this partition of the table has the key. A catalog does not list such keys, so an editor adds and
+    /// drops them idempotently.
+    pub partition: Option<TableName>,
     pub key: ForeignKey,
     /// The SQL that makes the key deferrable, or nothing.
     pub timing: String,
+    /// The statement that adds the key with all its options, if the source's own fits the target.
+    pub statement: Option<String>,
 }
 
 /// The changes to one table in one round.

@@ -52,6 +52,12 @@ pub trait Target: Send + Sync {
     /// [`crate::Editor::become_replica`].
     fn mute_for_replica(&self, _trigger: &mut crate::Definition) {}
 
+    /// The statements that add the work's foreign keys to its published tables, by the ids of their definitions. It has
+    /// only keys whose source's statement can say more than a [`crate::ForeignKey`].
+    fn foreign_key_statements(&self, _work: &TargetWork) -> std::collections::HashMap<String, String> {
+        Default::default()
+    }
+
     /// `None` for a target that cannot hold a replica as files.
     fn lake(&self) -> Option<&dyn crate::LakeTarget> {
         None

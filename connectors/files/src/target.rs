@@ -228,7 +228,7 @@ impl LakeTarget for FolderTarget {
         // Removing the newest versions first leaves a valid Delta table at every step.
         paths.sort_by_key(|path| std::cmp::Reverse((path.as_ref().contains("_delta_log/"), path.clone())));
         for path in paths {
-            store.remove(vec![path]).await?;
+            store.remove_files(&[path.into()]).await?;
         }
         Ok(())
     }

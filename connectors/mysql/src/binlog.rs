@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use mysql::prelude::Queryable;
 use mysql::{BinlogDumpFlags, BinlogRequest, BinlogStream, Conn, Row};
 use tokio::task::spawn_blocking;
-use veilflow_connectors::{ChangeLog, ChangeSet, Diagnostic, Error, Result, Source, Table, WatchedTable};
+use veilflow_connectors::{CatchUp, ChangeLog, ChangeSet, Diagnostic, Error, Result, Source, Table, WatchedTable};
 
 use crate::Server;
 use crate::events::{EventReader, Scope};
@@ -267,17 +267,18 @@ impl ChangeLog for Binlog {
         source: &dyn Source,
         watched: &[WatchedTable],
         touched: &mut ChangeSet,
-    ) -> Result<Option<String>> {
+        _: u64,
+    ) -> Result<CatchUp> {
         let snapshot_position = Some(self.snapshot_position.clone());
         self.scope.update(source.catalog());
         let reader = EventReader::new(&self.scope, watched, snapshot_position, touched.bytes_left);
         let reader = self.read(reader).await?;
         // The catalog is not part of a snapshot.
         if reader.has_late_ddl {
-            return Ok(None);
+            return Ok(CatchUp::NeedsSnapshot);
         }
         touched.merge_from(reader.finish(source.catalog()));
         self.position = self.snapshot_position.clone();
-        Ok(Some(format_position(&self.position)))
+        Ok(CatchUp::Finished(format_position(&self.position)))
     }
 }

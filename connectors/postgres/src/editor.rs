@@ -97,6 +97,10 @@ impl Editor for PostgresEditor {
         Ok(name)
     }
 
+    fn adds_stages_in_transactions(&self) -> bool {
+        true
+    }
+
     async fn fill(&mut self, stage: &str, batches: Batches) -> Result<u64> {
         /// The planner assumes that a table without statistics has a few thousand rows.
         const MAX_ROWS_WITHOUT_ANALYZE: u64 = 2000;
@@ -180,10 +184,10 @@ impl Editor for PostgresEditor {
         let clause = ddl::column_with_type(&column.name, &ddl::column_type(column), column, &Default::default());
         let value = value.map_or("NULL".into(), literal);
         let not_null = if column.nullable { "" } else { "NOT NULL" };
-        let default = column
-            .default
-            .as_ref()
-            .map_or("DROP DEFAULT".into(), |default| format!("SET DEFAULT {}", default_value(default)));
+        let as_written =
+            column.native_in(crate::SYSTEM).filter(|_| !column.is_masked).and_then(|native| native.default.clone());
+        let default = column.default.as_ref().map(|default| as_written.unwrap_or_else(|| default_value(default)));
+        let default = default.map_or("DROP DEFAULT".into(), |default| format!("SET DEFAULT {default}"));
         let name = quote(&column.name);
         let sql = format!(
             "ALTER TABLE {table} ADD {clause} DEFAULT {value} {not_null}; ALTER TABLE {table} ALTER {name} {default}"
@@ -191,15 +195,28 @@ impl Editor for PostgresEditor {
         self.execute(&sql).await.map(|()| true)
     }
 
-    async fn add_foreign_key(&mut self, ReplicaKey { table, key, timing }: &ReplicaKey) -> Result<()> {
+    async fn add_foreign_key(&mut self, replica_key: &ReplicaKey) -> Result<()> {
+        let ReplicaKey { table, partition, key, timing, statement } = replica_key;
+        let table = qualified(partition.as_ref().unwrap_or(table));
+        let exists = format!(
+            "SELECT to_json(EXISTS (SELECT FROM pg_constraint WHERE conrelid = to_regclass({}) AND conname = {}))",
+            literal(&table),
+            literal(key.name.as_deref().unwrap_or_default())
+        );
+        if self.session.json(&exists).await? {
+            return Ok(());
+        } else if let Some(statement) = statement {
+            return self.execute(statement).await;
+        }
         let clause = foreign_key(key, &qualified(&key.parent));
         let validity = if key.enforced { "" } else { "NOT VALID" };
-        self.execute(&format!("ALTER TABLE {} ADD {clause} {timing} {validity}", qualified(table))).await
+        self.execute(&format!("ALTER TABLE {table} ADD {clause} {timing} {validity}")).await
     }
 
-    async fn drop_foreign_key(&mut self, ReplicaKey { table, key, .. }: &ReplicaKey) -> Result<()> {
+    async fn drop_foreign_key(&mut self, ReplicaKey { table, partition, key, .. }: &ReplicaKey) -> Result<()> {
+        let table = qualified(partition.as_ref().unwrap_or(table));
         let name = quote(key.name.as_deref().unwrap_or_default());
-        self.execute(&format!("ALTER TABLE {} DROP CONSTRAINT {name}", qualified(table))).await
+        self.execute(&format!("ALTER TABLE IF EXISTS {table} DROP CONSTRAINT IF EXISTS {name}")).await
     }
 
     async fn clear(&mut self) -> Result<()> {

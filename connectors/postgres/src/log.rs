@@ -9,7 +9,9 @@ use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
 use veilflow_connectors::sql::{literal, quote};
-use veilflow_connectors::{ChangeLog, ChangeSet, Diagnostic, Error, Readiness, Result, Source, Table, WatchedTable};
+use veilflow_connectors::{
+    CatchUp, ChangeLog, ChangeSet, Diagnostic, Error, Readiness, Result, Source, Table, WatchedTable,
+};
 
 use crate::connect::{Server, Session};
 use crate::pgoutput::RelationCache;
@@ -33,6 +35,8 @@ pub struct ReplicationSlot {
     pending: Option<(ChangeSet, Vec<u32>, Lsn)>,
     /// The id and the commit time of the transaction that is being read.
     open_transaction: Option<(u32, i64)>,
+    /// The content of the message that ends the changes of the current snapshot, once it has been written to the log.
+    marker: Option<String>,
     /// For each published table, those of its first [`Self::writers`] that are still running.
     earlier_writers: HashMap<u32, Vec<(u32, String)>>,
 }
@@ -74,6 +78,7 @@ impl ReplicationSlot {
             end: Lsn::ZERO,
             pending: None,
             open_transaction: None,
+            marker: None,
             earlier_writers: HashMap::new(),
         }
     }
@@ -107,7 +112,8 @@ impl ReplicationSlot {
                         touched
                     }
                 };
-                touched.since = touched.since.or(DateTime::from_timestamp_micros(committed + EPOCH_MICROSECONDS));
+                touched.since =
+                    touched.since.or_else(|| DateTime::from_timestamp_micros(committed + EPOCH_MICROSECONDS));
                 self.relations
                     .read(&data, watched, touched)
                     .ok_or_else(|| Error::internal("a change cannot be decoded"))?;
@@ -290,6 +296,7 @@ impl ChangeLog for ReplicationSlot {
     }
 
     async fn prepare(&mut self) -> Result<()> {
+        self.marker = None;
         self.check_not_synchronous().await
     }
 
@@ -327,26 +334,33 @@ impl ChangeLog for ReplicationSlot {
         source: &dyn Source,
         watched: &[WatchedTable],
         touched: &mut ChangeSet,
-    ) -> Result<Option<String>> {
+        enough_changes: u64,
+    ) -> Result<CatchUp> {
         let is_visible = visibility_test(source.replica_source().map_or("", |source| source.visibility()));
-        // A transaction appears in the log shortly before it is visible to snapshots.
-        if self.pending.iter().flat_map(|(_, ids, _)| ids).any(|&id| !is_visible(id)) {
-            return Ok(None);
+        if self.marker.is_none() {
+            // A transaction appears in the log shortly before it is visible to snapshots.
+            if self.pending.iter().flat_map(|(_, ids, _)| ids).any(|&id| !is_visible(id)) {
+                return Ok(CatchUp::NeedsSnapshot);
+            }
+            if let Some((pending, ..)) = self.pending.take() {
+                touched.merge_from(pending);
+            }
+            // Every transaction that the snapshot sees was committed before this marker.
+            let marker = self.marker.insert(veilflow_connectors::run_id()?);
+            let emit = format!("SELECT pg_logical_emit_message(true, {}, '{marker}')", literal(&self.config.slot));
+            self.session.run(&format!("SET synchronous_commit = local; {emit}")).await?;
+            self.relations.clear_key_cache();
         }
-        self.pending.take().into_iter().for_each(|(pending, ..)| touched.merge_from(pending));
-        // Every transaction that the snapshot sees was committed before this marker.
-        let marker = veilflow_connectors::run_id()?;
-        let emit = format!("SELECT pg_logical_emit_message(true, {}, '{marker}')", literal(&self.config.slot));
-        self.session.run(&format!("SET synchronous_commit = local; {emit}")).await?;
-        self.relations.clear_key_cache();
         let mut has_seen_marker = false;
         while !has_seen_marker || self.open_transaction.is_some() {
+            if !has_seen_marker && touched.changes >= enough_changes {
+                return Ok(CatchUp::Unfinished);
+            }
             let event = self.next_event().await?;
-            has_seen_marker |= self
-                .handle_event(event, watched, Some((touched, &is_visible)))?
-                .is_some_and(|seen_marker| seen_marker == marker);
+            let marker = self.handle_event(event, watched, Some((touched, &is_visible)))?;
+            has_seen_marker |= marker.is_some_and(|seen| self.marker.iter().any(|marker| seen == marker));
         }
-        Ok(Some(self.pending.as_ref().map_or(self.end, |(.., before)| *before).to_string()))
+        Ok(CatchUp::Finished(self.pending.as_ref().map_or(self.end, |(.., before)| *before).to_string()))
     }
 
     fn confirm(&mut self, position: &str) {

@@ -29,7 +29,11 @@ fn tuple<'a>(input: &mut &'a [u8]) -> Option<Vec<Option<&'a [u8]>>> {
         b't' => input.try_get_u32().ok().and_then(|length| input.split_off(..length as usize)).map(Some),
         _ => Some(None),
     };
-    (0..input.try_get_u16().ok()?).map(|_| cell(input)).collect()
+    let mut cells = vec![None; input.try_get_u16().ok()?.into()];
+    for place in &mut cells {
+        *place = cell(input)?;
+    }
+    Some(cells)
 }
 
 impl RelationCache {

@@ -410,6 +410,13 @@ impl ReplicaSource for PostgresSource {
     fn stop_waiting_for_locks(&self) {
         self.skips_lock_waits.store(true, Ordering::Relaxed);
     }
+
+    /// The server casts each item of an IN list separately, which takes as long as finding its row.
+    fn key_condition(&self, table: &veilflow_connectors::WatchedTable, keys: &[&str]) -> Option<String> {
+        let [(_, column)] = &table.key[..] else { return None };
+        matches!(column.ty, Type::Integer { .. } | Type::Uuid)
+            .then(|| format!("{} = ANY ({})", quote(&column.name), literal(&format!("{{{}}}", keys.join(",")))))
+    }
 }
 
 #[async_trait]

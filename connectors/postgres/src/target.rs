@@ -1,16 +1,18 @@
 //! Implements [`Target`] for a PostgreSQL database.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use veilflow_connectors::error::fail_on_blocking;
 use veilflow_connectors::{
-    Batches, Budget, ChunkId, Error, Receipt, Result, Source, Staging, TableName, Target, TargetCapabilities,
-    TargetCheck, TargetWork,
+    Batches, Budget, ChunkId, DefinitionKind, Error, Receipt, Result, Source, Staging, TableName, Target,
+    TargetCapabilities, TargetCheck, TargetWork,
 };
 
 use crate::connect::{Server, Session};
 use crate::load_plan::PostgresLoadPlan;
+use crate::schema_plan::published_names;
 use crate::source::PostgresSource;
 use crate::staging::PostgresStaging;
 use crate::writer::ChunkWriter;
@@ -77,8 +79,18 @@ impl Target for PostgresTarget {
     }
 
     fn mute_for_replica(&self, trigger: &mut veilflow_connectors::Definition) {
-        let fires_in_replicas = |sql: &String| sql.contains(" ENABLE ALWAYS ") || sql.contains(" ENABLE REPLICA ");
-        trigger.statements.retain(|sql| !(sql.starts_with("ALTER ") && fires_in_replicas(sql)));
+        trigger.statements.retain(|sql| !(sql.starts_with("ALTER ") && sql.contains(" ENABLE ALWAYS ")));
+        for sql in trigger.statements.iter_mut().filter(|sql| sql.starts_with("ALTER ")) {
+            *sql = sql.replacen(" ENABLE REPLICA ", " DISABLE ", 1);
+        }
+    }
+
+    fn foreign_key_statements(&self, work: &TargetWork) -> HashMap<String, String> {
+        let ids =
+            work.loads.iter().enumerate().filter_map(|(index, load)| Some((load.table.definition.clone()?, index)));
+        let names = published_names(work, &work.definitions, &ids.collect(), &Default::default());
+        let keys = work.definitions.of_kind(DefinitionKind::ForeignKey).filter(|key| key.system == crate::SYSTEM);
+        keys.map(|key| (key.id.clone(), names.rewrite(Some(key), &key.statements.join("; ")))).collect()
     }
 
     fn identity(&self) -> &str {

@@ -6,6 +6,7 @@ use veilflow_connectors::{ChangedKeys, Column, DefinitionKind, Error, Load, Resu
 use veilflow_planner::{ColumnAction, Plan, RuleStep, TablePlan};
 
 use super::Replicator;
+use super::families::families;
 use super::fingerprints::{Fingerprint, Fingerprinter};
 use super::review::ReplicatedTable;
 use crate::RunError;
@@ -37,7 +38,9 @@ impl Replicator<'_> {
         fingerprinter: &Fingerprinter<'_>,
         tables: &[ReplicatedTable],
     ) -> Result<(), RunError> {
-        for table in tables {
+        let has_changes = tables.iter().any(|table| table.column_changes.is_some());
+        for family in if has_changes { families(plan, tables) } else { Vec::new() } {
+            let [table] = family[..] else { continue };
             let Some(changes) = table.column_changes.as_ref().filter(|_| self.sink.is_database()) else { continue };
             let serial = self.state.schema.tables[table.state_index].watched.serial;
             if self.loads.is_loading(serial) || matches!(self.touched.tables.get(&serial), Some(ChangedKeys::All)) {
@@ -97,7 +100,7 @@ async fn common_value(
         return Ok(None);
     };
     if column.absent {
-        return Ok(Some(None));
+        return Ok(column.default.is_none().then_some(None));
     }
     let source_column = &table.table.columns[index];
     let unchanged = match changed {

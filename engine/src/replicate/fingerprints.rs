@@ -1,6 +1,6 @@
 //! Hashes what a replica's tables and other objects are made from, so that a round can tell what has changed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -116,27 +116,35 @@ impl<'a> Fingerprinter<'a> {
             }
         };
         let keys: Vec<_> = table.keys().map(|key| &key.columns).collect();
-        let portable_parts = format!("{:?} {:?}", table.indexes, table.checks);
+        let portable_parts = format!("{:?} {:?} {:?}", table.indexes, table.checks, table.inherits);
         let subset = &self.plan.subset.tables[index];
         Fingerprint {
-            table: short_hash(json!([keys, table.foreign_keys, portable_parts, other_parts])),
+            table: short_hash(json!([keys, table.foreign_keys, portable_parts, other_parts, load.partition_names()])),
             columns: table.columns.iter().map(column).collect(),
             rows: short_hash(json!([subset.filters, subset.is_emptied, table_plan.table.storage])),
         }
     }
 
-    /// A hash of the views, functions and other objects beside the tables, and of which tables they can use. It is
-    /// empty if there are none.
-    pub fn objects(&self, tables: impl Iterator<Item = u64>) -> String {
-        use DefinitionKind::*;
+    /// The views, functions and other objects that the target gets beside the tables.
+    fn standalone(&self) -> impl Iterator<Item = &'a Definition> {
+        use DefinitionKind::{Schema, Table};
         let capabilities = self.plan.targets[0].target.capabilities();
         let is_standalone = |definition: &&Definition| {
             let root = self.all.find(self.all.root(&definition.id));
             root.is_some_and(|root| !(root.is_auxiliary || matches!(root.kind, Table | Schema)))
         };
-        let objects =
-            self.all.iter().filter(is_standalone).filter(|_| capabilities.is_database && capabilities.rebuilds_tables);
-        let statements: Vec<&Vec<String>> = objects.map(|definition| &definition.statements).collect();
+        self.all.iter().filter(is_standalone).filter(move |_| capabilities.is_database && capabilities.rebuilds_tables)
+    }
+
+    /// The ids of the definitions that views and functions use.
+    pub fn used_by_objects(&self) -> HashSet<&'a str> {
+        self.standalone().flat_map(|object| &object.needs).map(|need| self.all.root(&need.on)).collect()
+    }
+
+    /// A hash of the views, functions and other objects beside the tables, and of which tables they can use. It is
+    /// empty if there are none.
+    pub fn objects(&self, tables: impl Iterator<Item = u64>) -> String {
+        let statements: Vec<&Vec<String>> = self.standalone().map(|definition| &definition.statements).collect();
         if statements.is_empty() { String::new() } else { short_hash(json!([statements, tables.collect::<Vec<_>>()])) }
     }
 }

@@ -42,7 +42,7 @@ impl Replicator<'_> {
         let obsolete: Vec<ReplicaKey> =
             self.state.schema.foreign_keys.iter().filter(|key| is_obsolete(key)).cloned().collect();
         for key in obsolete {
-            if self.sink.has_foreign_key(&key).await? {
+            if key.partition.is_some() || self.sink.has_foreign_key(&key).await? {
                 self.sink.editor().await?.drop_foreign_key(&key).await?;
             }
             self.state.schema.foreign_keys.retain(|made| *made != key);

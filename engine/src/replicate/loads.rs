@@ -12,13 +12,14 @@ use tokio_util::sync::DropGuard;
 use veilflow_connectors::{Error, TableName, Type};
 use veilflow_planner::{Findings, Goal, Plan, Purpose, TypeCheckDepth};
 
-use super::Replicator;
 use super::control::EventKind;
+use super::families::due_families;
 use super::fault::into_error;
 use super::fingerprints::Fingerprinter;
 use super::review::ReplicatedTable;
 use super::rows::keys_to_look_up;
 use super::state::State;
+use super::{MAX_FAILED_ROUNDS, Replicator};
 use crate::{Job, RunError};
 
 /// How long a round waits for a load before it goes on with the other tables.
@@ -29,8 +30,8 @@ pub(super) struct Loads {
     running: Option<RunningLoad>,
     /// The tables whose loads no round has committed yet. After a restart they must be loaded again.
     unsettled: HashSet<u64>,
-    /// Whether the last load failed beside the rounds. They wait for the next, so as to find the table at fault.
-    has_failed: bool,
+    /// How many loads in a row have failed beside the rounds.
+    failures: u32,
     /// The hash of the views and functions that could not be created, and the reason.
     object_failure: Option<(String, String)>,
     pub loaded_rows: u64,
@@ -102,22 +103,26 @@ impl Replicator<'_> {
         if self.loads.is_running() {
             return Ok(true);
         }
-        let mut due = Vec::new();
         for table in replicated {
             let tracked = &mut self.state.schema.tables[table.state_index];
             if let Some(keys) = self.touched.tables.get(&tracked.watched.serial).filter(|_| tracked.is_loaded) {
                 let are_all_changed = keys_to_look_up(&plan.tables[table.index], keys).is_none();
-                tracked.is_loaded = self.sink.can_update(&table.made.0, are_all_changed).await?;
+                // Only a load changes a lake's record of its rules, and removes the versions that were not masked.
+                let has_new_rules = tracked.is_behind && !self.sink.is_database() && !self.sink.is_change_log();
+                tracked.is_loaded = !has_new_rules && self.sink.can_update(&table.made.0, are_all_changed).await?;
             }
-            due.extend((!tracked.is_loaded).then_some(table));
         }
         let tables = &self.state.schema.tables;
         let objects = fingerprinter.objects(replicated.iter().map(|table| tables[table.state_index].watched.serial));
         self.loads.object_failure.take_if(|(failed, _)| *failed != objects);
         let lacks_objects = objects != self.state.schema.objects && self.loads.object_failure.is_none();
-        if due.is_empty() && tables.len() == first_dropped && !lacks_objects {
+        let is_unloaded = |table: &ReplicatedTable| !tables[table.state_index].is_loaded;
+        if !lacks_objects && tables.len() == first_dropped && !replicated.iter().any(is_unloaded) {
             return Ok(true);
         }
+        let due_families = due_families(plan, fingerprinter, replicated, is_unloaded, lacks_objects);
+        let due = due_families.concat();
+        due.iter().for_each(|table| self.state.schema.tables[table.state_index].is_loaded = false);
         self.save("loading").await?;
         self.drop_foreign_keys(plan, replicated).await?;
         if !self.drop_tables(plan, &due, first_dropped).await? {
@@ -135,21 +140,26 @@ impl Replicator<'_> {
             return Ok(true);
         }
         if !due.is_empty() {
+            // After repeated failures the rounds wait for the load, so as to find the table at fault.
             let may_go_on = plan.targets[0].target.capabilities().loads_beside_edits
                 && due.len() < replicated.len()
-                && !self.loads.has_failed;
+                && self.loads.failures < MAX_FAILED_ROUNDS;
             let together = self.load(plan, replicated, &due, &objects, may_go_on).await;
             // If loading the tables together failed, loading them one at a time shows which table caused the error.
             if let Err(error) = together {
-                for table in &due {
-                    let alone = match due.len() {
+                for family in &due_families {
+                    let alone = match due_families.len() {
                         1 => Err(error.clone()),
-                        _ => self.load(plan, replicated, &[table], &objects, false).await,
+                        _ => self.load(plan, replicated, family, &objects, false).await,
                     };
-                    alone.or_else(|error| self.suspend_at(table.state_index, error))?;
+                    if let Err(error) = alone {
+                        family.iter().try_for_each(|table| self.suspend_at(table.state_index, error.clone()))?;
+                    }
                 }
             }
-            self.loads.has_failed = false;
+            if !self.loads.is_running() {
+                self.loads.failures = 0;
+            }
         } else if lacks_objects && let Err(error) = self.load(plan, replicated, &[], &objects, false).await {
             let reason = format!("{}; {}", error.message, error.help);
             let error = RunError::from(error);
@@ -256,10 +266,11 @@ impl Replicator<'_> {
     }
 
     pub(super) async fn finish_background_load(&mut self) -> Result<(), RunError> {
+        self.loads.started().inspect(|started| self.monitor.fall_behind(*started));
         let Some(load) = self.loads.running.take_if(|load| load.task.is_finished()) else { return Ok(()) };
-        self.monitor.fall_behind(load.started);
         let outcome = load.task.await.map_err(Error::from).and_then(|outcome| outcome.map_err(into_error));
-        self.loads.has_failed = self.record_load(&load.serials, load.objects, outcome).is_err();
+        let has_failed = self.record_load(&load.serials, load.objects, outcome).is_err();
+        self.loads.failures = if has_failed { self.loads.failures + 1 } else { 0 };
         Ok(self.sink.close_editor().await?)
     }
 

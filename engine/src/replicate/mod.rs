@@ -4,14 +4,17 @@
 //! replace the target's rows. Each commit therefore leaves the target as the source was at one moment, and a round is
 //! idempotent.
 
+mod backlog;
 mod change_log;
 mod check;
 mod columns;
 mod control;
+mod families;
 mod fault;
 mod fingerprints;
 mod foreign_keys;
 mod loads;
+mod materialized_views;
 mod monitor;
 mod review;
 mod round;
@@ -29,6 +32,7 @@ use chrono::Utc;
 pub use control::{Event, EventKind};
 use fault::{into_error, is_transient, outage_of};
 use loads::Loads;
+use materialized_views::RefreshSchedule;
 use monitor::Monitor;
 pub use monitor::{ReplicationObserver, Status};
 use sink::ReplicaSink;
@@ -73,6 +77,7 @@ struct Replicator<'a> {
     monitor: &'a Monitor,
     cancel: &'a CancellationToken,
     loads: Loads,
+    refresh: RefreshSchedule,
     /// The warnings that have been reported.
     reported: HashSet<String>,
     /// The foreign keys that have been found in the target, added to it, or refused by it.
@@ -240,6 +245,7 @@ impl<'a> Replicator<'a> {
             monitor,
             cancel,
             loads: Loads::default(),
+            refresh: RefreshSchedule::default(),
             reported,
             checked_keys: HashSet::new(),
             waiting: Vec::new(),
@@ -278,7 +284,7 @@ impl<'a> Replicator<'a> {
             let next = tokio::time::Instant::now() + self.policy.interval.unwrap_or(default_interval);
             self.monitor.fall_behind(Utc::now());
             loop {
-                match Box::pin(self.round()).await {
+                match Box::pin(self.round(until_caught_up)).await {
                     Ok(true) => break self.failed_rounds = 0,
                     Ok(false) => {}
                     Err(error) if self.failed_rounds >= MAX_FAILED_ROUNDS || is_transient(&error) => return Err(error),
@@ -306,7 +312,12 @@ impl<'a> Replicator<'a> {
     async fn save(&mut self, status: &str) -> Result<(), Error> {
         self.state.round += u64::from(self.sink.is_database());
         let state = self.loads.storable(&self.state);
-        self.sink.commit(Vec::new(), Some(&state), status, self.touched.since).await.map_err(|(_, error)| error)
+        self.sink.commit(Vec::new(), Some(&state), status, self.oldest_change()).await.map_err(|(_, error)| error)
+    }
+
+    /// The time of the oldest change that the target lacks.
+    fn oldest_change(&self) -> Option<chrono::DateTime<Utc>> {
+        self.touched.since.into_iter().chain(self.loads.started()).min()
     }
 
     /// Records a warning, unless this process has done so before.
@@ -368,6 +379,7 @@ impl<'a> Replicator<'a> {
     fn on_commit(&mut self, changes: u64) {
         self.period.changes += changes;
         let loaded_rows = std::mem::take(&mut self.loads.loaded_rows);
+        self.refresh.are_views_stale |= changes + loaded_rows > 0;
         let tables = self.state.schema.tables.iter();
         let suspended = tables.filter_map(|table| Some((table.watched.name.to_string(), table.suspended.clone()?)));
         let suspended = suspended.chain(self.held_back.iter().cloned()).chain(self.loads.failed_objects());

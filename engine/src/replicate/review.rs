@@ -10,7 +10,7 @@ use veilflow_planner::{OnSchemaChange, Plan, Treatment};
 use super::columns::ColumnChanges;
 use super::control::EventKind;
 use super::fingerprints::{Fingerprinter, rule_text, short_hash};
-use super::state::SchemaState;
+use super::state::{SchemaState, TrackedTable};
 use super::{Replicator, rows, shadows};
 use crate::RunError;
 
@@ -63,23 +63,32 @@ impl Replicator<'_> {
                 let reason = format!(
                     "it looks like a working copy of {original}, and lacks that table's rules; skip it, or give it rules of its own"
                 );
-                if !std::mem::replace(&mut tracked.is_shadow, true) {
-                    self.record_event(EventKind::Exception, name, format!("left out: {reason}"));
-                }
-                self.held_back.push((name.to_string(), reason));
+                self.hold_back(tracked, reason);
                 continue;
             }
             let is_hidden = |column: usize| {
                 table_plan.treatments[column].is_left_out() || table_plan.treatments[column].is_masked()
             };
+            let is_copied = |column: usize| {
+                matches!(table_plan.treatments[column], Treatment::Copied) && route.columns.contains(&column)
+            };
+            let has_lost_rule = |&column: &usize| tracked.columns[column].was_hidden == Some(true) && is_copied(column);
+            if let Some(column) = (0..table_plan.treatments.len()).find(has_lost_rule)
+                && (tracked.is_checked || tracked.made.is_some() && self.flow.masks())
+            {
+                let reason = format!(
+                    "{} was masked or excluded, and now has no rule; give it one, or restore the foreign key that its rule came from",
+                    table_plan.table.label(column)
+                );
+                self.hold_back(tracked, reason);
+                continue;
+            }
+            tracked.is_held_back = false;
             let lacks_rule = |&column: &usize| {
-                let was_hidden = tracked.columns[column].was_hidden;
-                let needs_rule = was_hidden.unwrap_or(lost_hidden_column[state_index] || !self.flow.keeps_unlisted());
+                let needs_rule = tracked.columns[column].was_hidden.is_none()
+                    && (lost_hidden_column[state_index] || !self.flow.keeps_unlisted());
                 // A column with no rule stays an error after the table is resumed, or the flow is edited elsewhere.
-                (tracked.is_checked || tracked.made.is_some() && self.flow.masks())
-                    && needs_rule
-                    && matches!(table_plan.treatments[column], Treatment::Copied)
-                    && route.columns.contains(&column)
+                (tracked.is_checked || tracked.made.is_some() && self.flow.masks()) && needs_rule && is_copied(column)
             };
             let columns = load.table.columns.iter().map(|column| {
                 let native = column.native.as_ref();
@@ -150,7 +159,10 @@ impl Replicator<'_> {
                 tracked.is_behind = true;
             }
             for (column, tracked_column) in tracked.columns.iter_mut().enumerate() {
-                tracked_column.was_hidden = Some(is_hidden(column));
+                let inputs = table_plan.table.columns[column].generated_from.iter().flatten();
+                let mut inputs = inputs.filter_map(|name| table_plan.table.column_index(name));
+                let is_recomputed = matches!(table_plan.treatments[column], Treatment::Recomputed);
+                tracked_column.was_hidden = Some(is_hidden(column) || is_recomputed && inputs.any(is_hidden));
             }
             tracked.is_loaded &= !(is_changed || is_redefined && rebuilds_tables);
             tracked.fingerprint = Some(fingerprint);
@@ -165,5 +177,13 @@ impl Replicator<'_> {
             table.is_loaded &= kept.contains(&state_index);
         }
         Ok(replicated)
+    }
+
+    /// Leaves a table out of this round. Unlike a suspended table, it comes back as soon as the reason has gone.
+    fn hold_back(&mut self, table: &mut TrackedTable, reason: String) {
+        if !std::mem::replace(&mut table.is_held_back, true) {
+            self.record_event(EventKind::Exception, &table.watched.name, format!("left out: {reason}"));
+        }
+        self.held_back.push((table.watched.name.to_string(), reason));
     }
 }

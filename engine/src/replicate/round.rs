@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
-use veilflow_connectors::{Catalog, Readiness, Table, TableName, WatchedTable};
+use veilflow_connectors::{Catalog, CatchUp, Readiness, Table, TableName, WatchedTable};
 use veilflow_planner::{Findings, Goal, OnSchemaChange, Plan, Purpose, Replica};
 
+use super::backlog::{ReadLog, SLICE_CHANGES};
 use super::control::EventKind;
 use super::fingerprints::Fingerprinter;
 use super::monitor::age_ms;
@@ -15,7 +16,8 @@ use crate::{RunError, plans};
 
 impl Replicator<'_> {
     /// Returns whether the target has caught up with the snapshot. If not, the next round must start at once.
-    pub(super) async fn round(&mut self) -> Result<bool, RunError> {
+    pub(super) async fn round(&mut self, until_caught_up: bool) -> Result<bool, RunError> {
+        self.sink.roll_back().await;
         self.finish_background_load().await?;
         self.log.prepare().await?;
         let tables = &self.state.schema.tables;
@@ -31,16 +33,22 @@ impl Replicator<'_> {
             source.stop_waiting_for_locks();
         }
         let watched = self.state.schema.watched();
-        let Some(position) = self.log.catch_up(&*source, &watched, &mut self.touched).await? else { return Ok(false) };
+        let may_slice = !may_load && self.sink.takes_slices().await?;
+        let enough_changes = if may_slice { self.touched.changes + SLICE_CHANGES } else { u64::MAX };
+        let position = match self.log.catch_up(&*source, &watched, &mut self.touched, enough_changes).await? {
+            CatchUp::NeedsSnapshot => return Ok(false),
+            CatchUp::Unfinished => None,
+            CatchUp::Finished(position) => Some(position),
+        };
         self.touched.since.inspect(|since| self.monitor.fall_behind(*since));
-        if !self.touched.renames.is_empty() {
+        if let Some(position) = position.as_ref().filter(|_| !self.touched.renames.is_empty()) {
             // A rename must not be applied twice, so the position moves past the renames now. That skips the other
             // changes before the position, so the tables that they affect are reloaded.
             std::mem::take(&mut self.touched.renames).iter().for_each(|rename| self.state.schema.rename(rename));
             for table in &mut self.state.schema.tables {
                 table.is_loaded &= !self.touched.tables.contains_key(&table.watched.serial);
             }
-            self.state.position.clone_from(&position);
+            self.state.position.clone_from(position);
         }
         let is_new_flow = self.state.schema.flow_hash != self.flow.hash;
         let ignores = self.policy.on_schema_change == OnSchemaChange::Ignore;
@@ -74,11 +82,19 @@ impl Replicator<'_> {
         if is_stale
             || needs_snapshot
             || !self.load_due_tables(&plan, &fingerprinter, &replicated, source.catalog().tables.len()).await?
-            || !self.apply(&plan, &replicated, position).await?
         {
             return Ok(false);
         }
+        let read = match position {
+            Some(position) => Some(ReadLog { position, written_tables: HashSet::new() }),
+            None => self.read_backlog(&plan, &replicated, &watched).await?,
+        };
+        let Some(read) = read else { return Ok(false) };
+        if !self.apply(&plan, &replicated, read).await? {
+            return Ok(false);
+        }
         self.add_foreign_keys(&plan, &replicated).await?;
+        self.refresh_views(&plan, until_caught_up && self.waiting.is_empty()).await?;
         Ok(true)
     }
 
@@ -139,13 +155,13 @@ impl Replicator<'_> {
         table.is_loaded && table.suspended.is_none() && !self.loads.is_loading(table.watched.serial)
     }
 
-    async fn apply(&mut self, plan: &Plan, replicated: &[ReplicatedTable], position: String) -> Result<bool, RunError> {
+    async fn apply(&mut self, plan: &Plan, replicated: &[ReplicatedTable], read: ReadLog) -> Result<bool, RunError> {
         let mut changes = Vec::new();
         let mut outcome = Ok(());
         for table in replicated {
             let tracked = &self.state.schema.tables[table.state_index];
-            let Some(keys) = self.touched.tables.get(&tracked.watched.serial).filter(|_| self.is_current(tracked))
-            else {
+            let is_due = self.is_current(tracked) && !read.written_tables.contains(&tracked.watched.serial);
+            let Some(keys) = self.touched.tables.get(&tracked.watched.serial).filter(|_| is_due) else {
                 continue;
             };
             match rows::change(plan, table.index, &tracked.watched, keys) {
@@ -155,7 +171,7 @@ impl Replicator<'_> {
         }
         let mut state = self.state.clone();
         let loading = self.loads.running_tables();
-        state.position = position;
+        state.position = read.position;
         state.round += 1;
         for table in state.schema.tables.iter_mut().filter(|table| !loading.contains(&table.watched.serial)) {
             table.is_behind = false;
@@ -164,7 +180,7 @@ impl Replicator<'_> {
         if outcome.is_ok() {
             let stored = state.without_loads(&loading);
             let status = if loading.is_empty() { "running" } else { "loading" };
-            outcome = self.sink.commit(std::mem::take(&mut changes), Some(&stored), status, self.touched.since).await;
+            outcome = self.sink.commit(std::mem::take(&mut changes), Some(&stored), status, self.oldest_change()).await;
         }
         drop(changes);
         if let Err((index, error)) = outcome {

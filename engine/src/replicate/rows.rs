@@ -1,7 +1,5 @@
 //! Finds a table's changed rows at a snapshot, and masks them and their keys.
 
-use std::collections::HashSet;
-
 use arrow::array::{ArrayRef, RecordBatch};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
@@ -79,7 +77,7 @@ pub fn change<'a>(
         target.routes[index].as_ref().zip(target.load(index)).ok_or_else(|| Error::internal("a table has no load"))?;
     let table = &plan.tables[index];
     let changed_keys = keys_to_look_up(table, keys).and_then(|keys| {
-        let mut keys: Vec<&str> = keys.iter().map(|key| &**key).collect();
+        let mut keys: Vec<&str> = keys.collect();
         // Sorting puts keys that are close in an index into the same query.
         keys.sort_unstable_by_key(|key| (key.len(), *key));
         watched.decode(&keys).map(|values| (keys, values))
@@ -108,8 +106,9 @@ async fn masked_rows(
     let table_subset = &plan.subset.tables[index];
     match keys {
         Some(keys) if table_subset.filters.is_empty() && !table_subset.is_emptied => {
+            let condition = |keys: &[&str]| plan.source.replica_source()?.key_condition(watched, keys);
             let chunk = |keys: &[&str]| Chunk {
-                part: ChunkRange::Matching(watched.condition(keys)),
+                part: ChunkRange::Matching(condition(keys).unwrap_or_else(|| watched.condition(keys))),
                 estimated_rows: keys.len() as u64,
             };
             let chunks = keys.chunks(watched.max_keys_per_query()).map(chunk).collect();
@@ -126,9 +125,12 @@ async fn masked_rows(
 }
 
 /// `None` if the keys are not known, or so many rows have changed that scanning the table costs less than looking them up.
-pub fn keys_to_look_up<'a>(table: &TablePlan, keys: &'a ChangedKeys) -> Option<&'a HashSet<Box<str>>> {
+pub fn keys_to_look_up<'a>(
+    table: &TablePlan,
+    keys: &'a ChangedKeys,
+) -> Option<impl Iterator<Item = &'a str> + use<'a>> {
     let ChangedKeys::Some(keys) = keys else { return None };
-    (keys.len() <= 10_000 || keys.len() as u64 <= table.estimated_rows() / 2).then_some(keys)
+    (keys.len() <= 10_000 || keys.len() as u64 <= table.estimated_rows() / 2).then(|| keys.iter().map(|key| &**key))
 }
 
 fn masked_keys(

@@ -4,13 +4,16 @@
 use veilflow_connectors::{Table, TableName};
 use veilflow_planner::{Plan, Treatment};
 
-/// Whether `copy` has most of the original's columns and its name within its own, or else all of several columns.
+/// Whether `copy` has the original's name within its own, and most of its columns or no others. Under any other name, it
+/// must have all of several columns, and few others.
 fn resembles(copy: &Table, original: &Table) -> bool {
     let shared = original.columns.iter().filter(|column| copy.column(&column.name).is_some()).count();
     let names = || original.former_name.iter().chain([&original.name]);
     let has_name = names().any(|name| copy.name.name.to_lowercase().contains(&name.name.to_lowercase()));
     let count = original.columns.len();
-    copy.name != original.name && (has_name && 3 * shared >= 2 * count || shared == count && count >= 3)
+    let has_columns = 3 * shared >= 2 * count || shared == copy.columns.len();
+    copy.name != original.name
+        && (has_name && has_columns || shared == count && count >= 3 && 3 * copy.columns.len() <= 4 * count)
 }
 
 /// Returns the table that the plan's table at `index` resembles, if it would show what the flow hides there.

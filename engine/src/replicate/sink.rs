@@ -1,10 +1,9 @@
 //! Writes to the three kinds of replica: a database, a lake of tables, and a change log.
 
-use super::monitor::age_ms;
-use chrono::{DateTime, Utc};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use futures::{StreamExt, stream};
 use veilflow_connectors::{
     Column, Editor, Endpoint, Error, ErrorKind, LakeTarget, Load, ReplicaFolder, ReplicaKey, ReplicaPosition, Result,
@@ -13,11 +12,12 @@ use veilflow_connectors::{
 
 use super::change_log;
 use super::control::ControlStore;
+use super::monitor::age_ms;
 use super::rows::TableChange;
 use super::state::State;
 
 pub struct ReplicaSink {
-    endpoint: Arc<dyn Endpoint>,
+    pub endpoint: Arc<dyn Endpoint>,
     target: Arc<dyn Target>,
     replica_folder: Option<Box<dyn ReplicaFolder>>,
     _lock: Option<Box<dyn Send + Sync>>,
@@ -29,6 +29,7 @@ pub struct ReplicaSink {
     stages: HashMap<String, String>,
     /// Whether the editor's session ignores foreign keys and triggers, once an editor has been opened.
     keys_are_disabled: Option<bool>,
+    is_in_transaction: bool,
     pub control: ControlStore,
 }
 
@@ -64,6 +65,7 @@ impl ReplicaSink {
             tables: None,
             stages: HashMap::new(),
             keys_are_disabled: None,
+            is_in_transaction: false,
             control,
         };
         Ok((sink, state))
@@ -119,7 +121,9 @@ impl ReplicaSink {
 
     /// Remembers that a key has been added or dropped, which saves reading the target's catalog again.
     pub fn note_foreign_key(&mut self, key: &ReplicaKey, exists: bool) {
-        if let Some(table) = self.tables.iter_mut().flatten().find(|table| table.name == key.table) {
+        if let Some(table) =
+            self.tables.iter_mut().flatten().find(|table| table.name == key.table && key.partition.is_none())
+        {
             table.foreign_keys.retain(|existing| existing.name != key.key.name);
             table.foreign_keys.extend(exists.then(|| key.key.clone()));
         }
@@ -198,47 +202,68 @@ impl ReplicaSink {
             let written = self.control.write_file(lake, folder, state, status, age_ms(oldest_change)).await;
             return written.map_err(|error| (None, error));
         }
+        let outcome = async {
+            self.write(changes).await?;
+            self.finish_transaction(state, status, age_ms(oldest_change)).await.map_err(|error| (None, error))
+        };
+        let outcome = outcome.await;
+        self.roll_back().await;
+        outcome
+    }
+
+    /// Whether [`Self::write`] may be called several times before a commit.
+    pub async fn takes_slices(&mut self) -> Result<bool> {
+        Ok(self.is_database() && self.editor().await?.adds_stages_in_transactions())
+    }
+
+    /// Writes changes to a database, in a transaction that [`Self::commit`] or [`Self::roll_back`] ends.
+    pub async fn write(&mut self, changes: Vec<TableChange<'_>>) -> Result<(), (Option<usize>, Error)> {
         let mut prepared = Vec::new();
         for change in changes {
             let index = Some(change.index);
             let key = change.keys.as_ref().map(|(load, _)| load);
             prepared.push((self.prepare(&change.load, key).await.map_err(|error| (index, error))?, change));
         }
-        self.editor().await.map_err(|error| (None, error))?;
-        let (Some(editor), control) = (self.editor.as_deref_mut(), &self.control) else { return Ok(()) };
-        let outcome = async {
+        let must_begin = !std::mem::replace(&mut self.is_in_transaction, true);
+        let editor = self.editor().await.map_err(|error| (None, error))?;
+        if must_begin {
             editor.transact(TransactionStep::Begin).await.map_err(|error| (None, error))?;
-            for ((table, stages), change) in prepared {
-                let index = Some(change.index);
-                let counters: Vec<Column> = change
-                    .load
-                    .carried()
-                    .filter(|column| column.counts_up && column.ty.is_exact_number())
-                    .cloned()
-                    .collect();
-                apply(editor, &table, &stages, change).await.map_err(|error| (index, error))?;
-                for column in counters {
-                    let last = column.last_sequence_value.filter(|_| !column.is_masked);
-                    editor.advance_sequence(&table, &column.name, last).await.map_err(|error| (index, error))?;
-                }
-            }
-            let finish = async {
-                control.write_tables(editor, state, status, age_ms(oldest_change)).await?;
-                veilflow_connectors::failpoint("applied")?;
-                editor.transact(TransactionStep::Commit).await
-            };
-            finish.await.map_err(|error| (None, error))
-        };
-        let outcome = outcome.await;
-        match &outcome {
-            Ok(()) => state.iter().for_each(|state| self.control.saved(state)),
-            Err(_) => _ = editor.transact(TransactionStep::Rollback).await,
         }
-        outcome
+        for ((table, stages), change) in prepared {
+            let index = Some(change.index);
+            let counters = change.load.carried().filter(|column| column.counts_up && column.ty.is_exact_number());
+            let counters: Vec<Column> = counters.cloned().collect();
+            apply(editor, &table, &stages, change).await.map_err(|error| (index, error))?;
+            for column in counters {
+                let last = column.last_sequence_value.filter(|_| !column.is_masked);
+                editor.advance_sequence(&table, &column.name, last).await.map_err(|error| (index, error))?;
+            }
+        }
+        Ok(())
     }
 
-    /// Returns the target's table, and the scratch tables for a change's rows and keys. It runs outside the
-    /// transaction, because some systems commit when a table is created.
+    async fn finish_transaction(&mut self, state: Option<&State>, status: &str, lag_ms: u64) -> Result<()> {
+        let editor = self.editor.as_deref_mut().ok_or_else(|| Error::internal("no transaction is open"))?;
+        self.control.write_tables(editor, state, status, lag_ms).await?;
+        veilflow_connectors::failpoint("applied")?;
+        editor.transact(TransactionStep::Commit).await?;
+        self.is_in_transaction = false;
+        state.iter().for_each(|state| self.control.saved(state));
+        Ok(())
+    }
+
+    /// Undoes the open transaction, if there is one. A session that fails here is dropped, which has the same effect.
+    pub async fn roll_back(&mut self) {
+        if std::mem::take(&mut self.is_in_transaction)
+            && let Some(editor) = &mut self.editor
+        {
+            _ = editor.transact(TransactionStep::Rollback).await;
+            // The transaction may have created scratch tables.
+            _ = self.close_editor().await;
+        }
+    }
+
+    /// Returns the target's table, and the scratch tables for a change's rows and keys.
     async fn prepare(&mut self, load: &Load, key: Option<&Load>) -> Result<(Table, Vec<String>)> {
         let keys_are_disabled = self.disables_keys_and_triggers().await?;
         let name = self.name_in_copy(&load.table.name);

@@ -61,9 +61,9 @@ pub struct TrackedTable {
     /// Whether the table had no rows when discovery sampled it.
     #[serde(default)]
     pub was_empty: bool,
-    /// Whether the table has been reported as a working copy of another.
+    /// Whether the table has been reported as left out of the rounds.
     #[serde(default)]
-    pub is_shadow: bool,
+    pub is_held_back: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -191,6 +191,11 @@ impl TrackedTable {
             };
             let tracked = position.map_or_else(new, |index| old.swap_remove(index));
             self.columns.push(TrackedColumn { name: column.name.clone(), ..tracked });
+        }
+        // The table may have been suspended for a new column that has gone again.
+        if self.suspended.is_some() && old.iter().any(|column| column.was_hidden.is_none()) {
+            self.is_loaded = false;
+            self.suspended = None;
         }
         old.iter().any(|column| column.was_hidden == Some(true))
     }

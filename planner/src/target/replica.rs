@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use veilflow_connectors::{DefinitionKind, Definitions, FollowSchema, Load, ReplicaKey, TableName, Target, TargetWork};
+use veilflow_connectors::{
+    Definition, DefinitionKind, Definitions, FollowSchema, ForeignKey, Load, ReplicaKey, TableName, Target, TargetWork,
+};
 
 use super::Route;
 
@@ -20,25 +22,70 @@ pub fn adapt(work: &mut TargetWork, target: &dyn Target) -> Vec<ReplicaKey> {
     if capabilities.has_inline_keys {
         return keys;
     }
+    let statements = target.foreign_key_statements(work);
+    let has_new_names = |load: &&Load| load.table.columns.iter().any(|column| column.renamed_from.is_some());
+    let with_new_names: HashSet<TableName> =
+        work.loads.iter().filter(has_new_names).map(|load| load.table.name.clone()).collect();
     let removed =
         work.definitions.leave_out(|_, definition| (definition.kind == DefinitionKind::ForeignKey).then(String::new));
-    let statements: HashMap<_, String> =
-        removed.iter().map(|(key, _)| ((key.owner.as_ref(), Some(&key.name)), key.statements.concat())).collect();
+    let mut by_table = HashMap::<&str, Vec<&Definition>>::new();
+    for (definition, _) in &removed {
+        by_table
+            .entry(work.definitions.root(definition.owner.as_deref().unwrap_or_default()))
+            .or_default()
+            .push(definition);
+    }
     for table in work.loads.iter_mut().map(|load| &mut load.table) {
+        let definitions = table.definition.as_deref().and_then(|id| by_table.get(id)).into_iter().flatten().copied();
         for mut key in std::mem::take(&mut table.foreign_keys) {
-            let sql = statements.get(&(table.definition.as_ref(), key.name.as_ref())).map_or("", String::as_str);
-            let timings = [" DEFERRABLE INITIALLY DEFERRED", " DEFERRABLE"];
-            let timing = timings.into_iter().find(|timing| sql.trim_end_matches(" NOT VALID").ends_with(timing));
+            let keeps_names = !with_new_names.contains(&table.name) && !with_new_names.contains(&key.parent);
             key.parent = target.name_in_copy(&key.parent);
-            keys.push(ReplicaKey {
+            let replica_key = |key: ForeignKey, definition: Option<&Definition>, partition| ReplicaKey {
                 table: target.name_in_copy(&table.name),
+                partition,
                 key,
-                timing: timing.unwrap_or_default().into(),
-            });
+                timing: definition.map_or("", timing).into(),
+                statement: definition
+                    .filter(|_| keeps_names)
+                    .and_then(|definition| statements.get(&definition.id).cloned()),
+            };
+            if let Some(name) = &key.name {
+                let definition = definitions.clone().find(|definition| definition.name == *name);
+                keys.push(replica_key(key, definition, None));
+                continue;
+            }
+            // A key with no name stands for those that some of the partitions declare.
+            for definition in definitions.clone().filter(|definition| definition.system == capabilities.system) {
+                let partition = definition.owner.as_ref().and_then(|id| work.definitions.find(id));
+                let Some(partition) = partition.filter(|owner| owner.kind == DefinitionKind::Partition) else {
+                    continue;
+                };
+                let used = definition.needs.iter().filter(|need| need.on == partition.id).flat_map(|need| &need.column);
+                let used: HashSet<&String> = used.filter_map(|name| Some(&table.defined_as(name)?.name)).collect();
+                if used == key.columns.iter().collect() {
+                    let schema = work.options.schema.clone().or(partition.schema.clone());
+                    let key = ForeignKey {
+                        name: Some(definition.name.clone()),
+                        enforced: !definition.is_unchecked,
+                        ..key.clone()
+                    };
+                    keys.push(replica_key(
+                        key,
+                        Some(definition),
+                        Some(TableName { schema, name: partition.name.clone() }),
+                    ));
+                }
+            }
         }
     }
     keys.retain(|_| capabilities.is_database && capabilities.rebuilds_tables);
     keys
+}
+
+fn timing(key: &Definition) -> &'static str {
+    let sql = key.statements.concat();
+    let mut timings = [" DEFERRABLE INITIALLY DEFERRED", " DEFERRABLE"].into_iter();
+    timings.find(|timing| sql.trim_end_matches(" NOT VALID").ends_with(timing)).unwrap_or_default()
 }
 
 /// Removes the loads of the tables that the replica keeps as they are. The views and functions on those tables stay.

@@ -63,6 +63,7 @@ pub fn select_definitions(
             DefinitionKind::Table if load_indexes.contains_key(&definition.id) => None,
             _ if definition.obstacle.is_some() => definition.obstacle.clone(),
             _ if scrubbed.contains_key(&definition.id) => scrubbed.get(&definition.id).cloned(),
+            DefinitionKind::Table if replica.is_some() => Some(format!("the {definition} is not being replicated")),
             DefinitionKind::Table => Some(format!("the {definition} is not in the flow")),
             _ if excluded.contains(&definition.id) => Some(format!("`target.exclude` names the {definition}")),
             _ if let Some(view) = needed.find(|id| flattened.contains(*id)) => {
@@ -74,7 +75,6 @@ pub fn select_definitions(
             {
                 Some(ONLY_TABLES.into())
             }
-            DefinitionKind::MaterializedView if replica.is_some() => Some("a replica would not refresh it".into()),
             DefinitionKind::Trigger | DefinitionKind::Rule if replica.is_some_and(|replica| replica.fires_triggers) => {
                 Some("the target's role cannot keep it from firing for the replicator's changes".into())
             }

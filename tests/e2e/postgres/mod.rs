@@ -3,7 +3,7 @@
 mod connections;
 mod exclusion;
 mod faults;
-mod gate;
+pub mod gate;
 mod hard_types;
 mod loads;
 mod masking;
@@ -168,7 +168,7 @@ fn url_of(database: &str) -> String {
     format!("{}/{database}", variable("VEILFLOW_TEST_POSTGRES"))
 }
 
-fn psql(url: &str) -> Command {
+pub fn psql(url: &str) -> Command {
     let mut psql = Command::new("psql");
     psql.args(["--no-psqlrc", "--no-password", "--quiet", "-At", "--set=ON_ERROR_STOP=1", url]);
     psql.env("PGCLIENTENCODING", "UTF8");

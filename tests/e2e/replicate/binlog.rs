@@ -26,6 +26,25 @@ mod mariadb {
     }
 
     #[test]
+    fn keys_views_and_triggers_act_only_on_the_applications_writes() {
+        let source = Database::new(
+            SERVER,
+            "CREATE TABLE team (id int PRIMARY KEY, n int); CREATE TABLE journal (member int PRIMARY KEY);
+             CREATE TABLE member (id int PRIMARY KEY, team int, FOREIGN KEY (team) REFERENCES team (id) ON DELETE CASCADE);
+             CREATE TRIGGER note AFTER INSERT ON member FOR EACH ROW INSERT INTO journal VALUES (NEW.id);
+             CREATE VIEW size AS SELECT count(*) FROM member; INSERT INTO team VALUES (1, 1); INSERT INTO member VALUES (1, 1)",
+        );
+        let (replica, target) = begun(&source.url(), "");
+        for change in ["INSERT INTO member VALUES (2, 1); UPDATE team SET n = 2", "ALTER TABLE team MODIFY n bigint"] {
+            source.sql(change);
+            replica.catch_up().exits(0);
+            source.agrees_with(&target, "SELECT * FROM size; SELECT * FROM journal");
+        }
+        target.try_sql("INSERT INTO member VALUES (8, 8)").exits(1).says("foreign key");
+        assert_eq!(target.sql("INSERT INTO member VALUES (9, 1); SELECT max(member) FROM journal"), "9");
+    }
+
+    #[test]
     fn keys_that_the_log_does_not_spell_out_arrive() {
         let source = Database::new(
             SERVER,

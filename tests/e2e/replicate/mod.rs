@@ -3,6 +3,7 @@
 mod binlog;
 mod postgres;
 mod random;
+mod routine;
 
 use std::process::Stdio;
 
@@ -44,14 +45,24 @@ impl Replica {
         Process(self.folder.command(&["replicate", "replica.yaml"]).stdout(Stdio::null()).stderr(log).spawn().unwrap())
     }
 
+    /// What the replicators in the background have printed.
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.path("log")).unwrap_or_default()
+    }
+
+    /// Catches up, and returns how many rows were loaded as parts of whole tables.
+    #[track_caller]
+    pub fn rows_loaded_to_catch_up(&self) -> u64 {
+        self.with(&["--until-caught-up", "--json"]).exits(0).json()["loaded_rows"].as_u64().unwrap()
+    }
+
     /// `rest` has the rules under today's names.
     #[track_caller]
     pub fn equals_a_run_of(&self, rest: &str) {
         let fresh = unique_name();
         self.folder.copy(&self.source, &fresh, rest);
         let compared = self.folder.veilflow(&["compare", &fresh, &self.target.1, "--show-values"]);
-        let log = std::fs::read_to_string(self.folder.path("log")).unwrap_or_default();
-        assert_eq!(compared.code, Some(0), "{}{}{log}", compared.stdout, compared.stderr);
+        assert_eq!(compared.code, Some(0), "{}{}{}", compared.stdout, compared.stderr, self.log());
     }
 }
 

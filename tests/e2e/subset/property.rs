@@ -1,6 +1,6 @@
 //! Random subsets equal those of the model. `VEILFLOW_TEST_SEEDS=FROM..TO` tries other seeds.
 
-use std::ops::Range;
+use crate::support::seeds;
 
 use serde_json::{Value, json};
 
@@ -13,12 +13,6 @@ use crate::support::Folder;
 enum Dialect {
     Sqlite,
     Postgres,
-}
-
-fn seeds(usual: Range<u64>) -> Range<u64> {
-    let Ok(range) = std::env::var("VEILFLOW_TEST_SEEDS") else { return usual };
-    let (from, to) = range.split_once("..").expect("VEILFLOW_TEST_SEEDS is FROM..TO");
-    from.parse().unwrap()..to.parse().unwrap()
 }
 
 impl Column {

@@ -266,6 +266,8 @@ pub fn conditions_are_in_its_own_dialect_and_keys_compare_by_its_collation(serve
       where: |
         `note` LIKE "it's \\\\ 50\%" AND IFNULL(code, '') <> ''
 mask: {p.code: format_preserving, p.note: keep}"#;
+    let quoted = format!("source: {}\ntarget: out\naccess: {{filter: {{c: '\"N\" <> 1'}}}}", source.url());
+    folder.run(&quoted).exits(2).says("backticks");
     folder.copy(&source.url(), &target.url(), flow);
     assert_eq!(
         target.sql("SELECT n, p.code = 'ab' FROM c JOIN p USING (code) ORDER BY 1; SELECT count(*) FROM c"),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::outline::{Differences, digest};
 use super::record::Entry;
 use super::{Outline, Part, Record, RecordUpdate};
-use crate::{DefinitionKind, Dependency, Diagnostic, Mode, TargetWork};
+use crate::{DefinitionKind, Dependency, Diagnostic, Load, Mode, TargetWork};
 
 /// Which of a target's objects follow the source's schema.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -89,6 +89,9 @@ impl Migration {
         migration.drop_vanished_objects(work);
         migration.drop_abandoned_views();
         migration.rebuild_dependents();
+        while migration.rebuild_prerequisite(work) {
+            migration.rebuild_dependents();
+        }
         migration.drop_unused_types();
         migration.list_earlier_names();
         migration.list_new_objects();
@@ -231,7 +234,11 @@ impl Migration {
             FollowSchema::Recorded => self.record.0.contains_key(key),
             FollowSchema::All => self.record.0.contains_key(key) || self.wanted.contains_key(key),
             FollowSchema::Loaded => {
-                let holds_no_rows = |actual: &Outline| actual.kind == DefinitionKind::View || actual.kind.is_routine();
+                let holds_no_rows = |actual: &Outline| match actual.kind {
+                    DefinitionKind::View | DefinitionKind::MaterializedView => true,
+                    DefinitionKind::Type | DefinitionKind::Domain => !self.is_held_by_others(key),
+                    kind => kind.is_routine(),
+                };
                 self.wanted.contains_key(key)
                     || self.record.0.contains_key(key) && self.actual.get(key).is_some_and(holds_no_rows)
             }
@@ -521,16 +528,50 @@ impl Migration {
         }
     }
 
+    /// Rebuilds an unchanged table that another object can only be made together with: the parent of a table, or a table
+    /// whose columns the flow renames, since a definition uses the source's names. Returns whether there was one.
+    fn rebuild_prerequisite(&mut self, work: &TargetWork) -> bool {
+        let has_new_names = |load: &&Load| load.table.columns.iter().any(|column| column.renamed_from.is_some());
+        let renamed: HashSet<&String> = work.loads.iter().filter(has_new_names).map(|load| &load.source_id).collect();
+        let may_rebuild = |key: &String| {
+            let is_kept = self.mode == Mode::Replace && self.is_followed(key) && !self.removes(key);
+            is_kept
+                && self.actual.get(key).is_some_and(|actual| self.can_restore_parts(actual))
+                && !self.is_held_by_others(key)
+        };
+        let made = self
+            .wanted
+            .values()
+            .filter(|object| self.rebuilt.contains(&object.key) || !self.actual.contains_key(&object.key));
+        let found = made.filter_map(|object| Some((object, object.part(Part::DEFINITION)?))).find_map(
+            |(object, definition)| {
+                let mut needed = definition.needs.iter().filter_map(|need| self.wanted.get(&need.on));
+                let table = needed.find(|table| {
+                    table.kind == DefinitionKind::Table
+                        && (object.kind == DefinitionKind::Table || renamed.contains(&table.source_id))
+                        && may_rebuild(&table.key)
+                })?;
+                Some((table.clone(), format!("the {object} must be made together with it")))
+            },
+        );
+        let Some((table, reason)) = found else { return false };
+        self.additions.remove(&table.key);
+        self.rebuild(&table, vec![reason]);
+        true
+    }
+
+    fn can_restore_parts(&self, actual: &Outline) -> bool {
+        self.extra_parts(actual).all(|part| self.obstacle_to_restoring(part).is_none())
+    }
+
     /// Rebuilds the followed tables that have not changed too, for a system that can swap tables in one step but cannot
     /// change a schema and rows in one transaction.
     pub fn rebuild_all_tables(&mut self) {
         let tables =
             self.wanted.values().filter(|wanted| wanted.kind == DefinitionKind::Table && self.is_followed(&wanted.key));
-        let can_rebuild =
-            |actual: &&Outline| self.extra_parts(actual).all(|part| self.obstacle_to_restoring(part).is_none());
         let keys: Vec<String> = tables
             .filter_map(|wanted| self.actual.get(&wanted.key))
-            .filter(can_rebuild)
+            .filter(|actual| self.can_restore_parts(actual))
             .map(|actual| actual.key.clone())
             .collect();
         self.rebuilt.extend(keys);

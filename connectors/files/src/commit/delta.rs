@@ -53,6 +53,7 @@ impl CommitProtocol for DeltaFolder {
         let is_same = width == load.columns.len() - load.carried().filter(is_new).count()
             && load.carried().all(|column| fits(column) || is_new(&column));
         let takes_new_schema = is_followed && options.mode == Mode::Replace;
+        let partitions = partitions.or_else(|| takes_new_schema.then(|| load.partition_by.clone()));
         let Some(partition_by) = partitions.filter(|_| is_same || takes_new_schema) else {
             let message =
                 format!("the Delta table {} has other columns, types or partitions than the new rows", load.table.name);
@@ -61,12 +62,9 @@ impl CommitProtocol for DeltaFolder {
                 "alter it to match, or remove its folder; mode `replace` with `follow_schema: true` changes its columns",
             ));
         };
-        if takes_new_schema
-            && !(is_same
-                && load
-                    .carried()
-                    .all(|column| !column.nullable || find_stored(column).is_some_and(|stored| stored.nullable)))
-        {
+        let has_same_nulls =
+            |column: &Column| find_stored(column).is_some_and(|stored| stored.nullable == column.nullable);
+        if takes_new_schema && !(is_same && load.carried().all(has_same_nulls)) {
             return Ok(Load { partition_by, ..load });
         }
         let mut load = recast_load(&load, |column| {

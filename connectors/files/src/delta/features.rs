@@ -70,48 +70,50 @@ impl TableReference for TableWithUsedFeatures<'_> {
     }
 }
 
-/// Spark treats NOT NULL as an invariant, and refuses a table whose list of features lacks `invariants`. Returns the
-/// corrected protocol, if the table's current protocol or the library's default needs one.
-pub fn protocol_for_spark(protocol: Option<&Protocol>, schema: &StructType) -> Result<Option<Protocol>> {
+/// Returns the protocol that a table with this schema needs, if its current protocol or the library's default will not
+/// do. Spark treats NOT NULL as an invariant, and refuses a table whose list of features lacks `invariants`.
+pub fn protocol_for_schema(current: Option<&Protocol>, schema: &StructType) -> Result<Option<Protocol>> {
     let schema = json!(schema).to_string();
-    let mut protocol = match protocol {
-        Some(protocol) => json!(protocol),
-        None if schema.contains(r#":"timestamp_ntz""#) => json!({
-            "minReaderVersion": 3,
-            "minWriterVersion": 7,
-            "readerFeatures": ["timestampNtz"],
-            "writerFeatures": ["timestampNtz"],
-        }),
-        None => return Ok(None),
-    };
-    match protocol.get_mut("writerFeatures").and_then(Value::as_array_mut) {
-        Some(features) if schema.contains(r#""nullable":false"#) && !features.contains(&"invariants".into()) => {
-            features.push("invariants".into())
-        }
-        _ => return Ok(None),
+    let before = current.map_or(json!({"minReaderVersion": 1, "minWriterVersion": 2}), |current| json!(current));
+    let mut protocol = before.clone();
+    if schema.contains(r#":"timestamp_ntz""#) {
+        add_reader_feature(&mut protocol, "timestampNtz");
     }
-    serde_json::from_value(protocol).map(Some).map_err(Error::internal)
+    if schema.contains(r#""nullable":false"#) {
+        add_to_list(&mut protocol["writerFeatures"], "invariants");
+    }
+    changed_protocol(&before, protocol)
 }
 
 /// Returns the protocol that a table needs before it gets a deletion vector, or `None` if it has that already.
-pub fn protocol_with_deletion_vectors(protocol: &Protocol) -> Result<Option<Protocol>> {
-    const FEATURE: &str = "deletionVectors";
-    /// The features that each writer version implied, before protocols had lists of them.
-    const IMPLIED: [(i32, &str); 5] =
-        [(2, "appendOnly"), (2, "invariants"), (3, "checkConstraints"), (4, "changeDataFeed"), (4, "generatedColumns")];
-    let mut readers: Vec<Value> =
-        protocol.reader_features().into_iter().flatten().map(|feature| json!(feature)).collect();
-    if readers.contains(&FEATURE.into()) {
-        return Ok(None);
+pub fn protocol_with_deletion_vectors(current: &Protocol) -> Result<Option<Protocol>> {
+    let mut protocol = json!(current);
+    add_reader_feature(&mut protocol, "deletionVectors");
+    changed_protocol(&json!(current), protocol)
+}
+
+fn changed_protocol(before: &Value, after: Value) -> Result<Option<Protocol>> {
+    let is_changed = ["readerFeatures", "writerFeatures"].iter().any(|list| before[list] != after[list]);
+    is_changed.then(|| serde_json::from_value(after).map_err(Error::internal)).transpose()
+}
+
+fn add_to_list(list: &mut Value, feature: &str) {
+    if let Some(features) = list.as_array_mut().filter(|features| !features.contains(&feature.into())) {
+        features.push(feature.into());
     }
-    let implied = IMPLIED.iter().filter(|(version, _)| *version <= protocol.min_writer_version());
-    let mut writers: Vec<Value> = match protocol.writer_features() {
-        Some(features) => features.iter().map(|feature| json!(feature)).collect(),
-        None => implied.map(|(_, feature)| json!(feature)).collect(),
-    };
-    readers.push(FEATURE.into());
-    writers.push(FEATURE.into());
-    let protocol =
-        json!({"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": readers, "writerFeatures": writers});
-    serde_json::from_value(protocol).map(Some).map_err(Error::internal)
+}
+
+fn add_reader_feature(protocol: &mut Value, feature: &str) {
+    /// The features that each writer version implied, before protocols had lists of them.
+    const IMPLIED: [(i64, &str); 5] =
+        [(2, "appendOnly"), (2, "invariants"), (3, "checkConstraints"), (4, "changeDataFeed"), (4, "generatedColumns")];
+    let writer_version = protocol["minWriterVersion"].as_i64();
+    let implied = IMPLIED.iter().filter(|(version, _)| Some(*version) <= writer_version).map(|(_, feature)| *feature);
+    for (list, initial) in [("readerFeatures", json!([])), ("writerFeatures", implied.collect())] {
+        if protocol[list].is_null() {
+            protocol[list] = initial;
+        }
+        add_to_list(&mut protocol[list], feature);
+    }
+    (protocol["minReaderVersion"], protocol["minWriterVersion"]) = (3.into(), 7.into());
 }

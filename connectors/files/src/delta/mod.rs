@@ -6,7 +6,7 @@ mod deletion_vectors;
 mod features;
 mod update;
 
-use features::{TableWithUsedFeatures, protocol_for_spark};
+use features::{TableWithUsedFeatures, protocol_for_schema};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -189,7 +189,7 @@ impl DeltaLog {
         let schema: StructType =
             (&Schema::new(fields.collect::<Vec<_>>())).try_into_kernel().map_err(|error| self.error(error))?;
         let Some(state) = &self.state else {
-            actions.extend(protocol_for_spark(None, &schema)?.map(Action::Protocol));
+            actions.extend(protocol_for_schema(None, &schema)?.map(Action::Protocol));
             let create = CreateBuilder::new()
                 .with_log_store(self.store.clone())
                 .with_columns(schema.fields().cloned())
@@ -210,12 +210,19 @@ impl DeltaLog {
         let keeps_schema =
             old.iter().filter(|column| !column.absent).count() == columns().count() && columns().all(is_as_before);
         let schema = if keeps_schema { state.schema().as_ref().clone() } else { schema };
-        actions.extend(protocol_for_spark(Some(state.protocol()), &schema)?.map(Action::Protocol));
-        if !keeps_schema || state.metadata().configuration().get(PROPERTY) != Some(&kept) {
-            let metadata = state.metadata().clone().add_config_key(PROPERTY.into(), kept);
-            let metadata =
-                metadata.and_then(|metadata| if keeps_schema { Ok(metadata) } else { metadata.with_schema(&schema) });
-            actions.push(Action::Metadata(metadata.map_err(|error| self.error(error))?));
+        actions.extend(protocol_for_schema(Some(state.protocol()), &schema)?.map(Action::Protocol));
+        let mut metadata = state.metadata().clone();
+        if metadata.partition_columns() != entry.partition_by {
+            let mut fields = serde_json::json!(metadata);
+            fields["partitionColumns"] = entry.partition_by.clone().into();
+            metadata = serde_json::from_value(fields).map_err(Error::internal)?;
+        }
+        if !keeps_schema {
+            metadata = metadata.with_schema(&schema).map_err(|error| self.error(error))?;
+        }
+        metadata = metadata.add_config_key(PROPERTY.into(), kept).map_err(|error| self.error(error))?;
+        if metadata != *state.metadata() {
+            actions.push(Action::Metadata(metadata));
         }
         let write = DeltaOperation::Write { mode, partition_by: Some(entry.partition_by.clone()), predicate: None };
         Ok(Commit::Change(actions, write.into()))
@@ -239,13 +246,13 @@ impl DeltaLog {
         })
     }
 
-    /// Whether committing the entry removes all existing rows, and masks a column that is unmasked in them.
+    /// Whether committing the entry removes all existing rows, and masks or excludes a column that is unmasked in them.
     pub fn replaces_unmasked_rows(&self, entry: &Entry) -> Result<bool> {
         let Some((old, _)) = self.table(&entry.table.name)? else { return Ok(false) };
         let was_unmasked =
             |name: &str| old.column_index(name).is_some_and(|at| !old.columns[at].is_masked && !old.columns[at].absent);
         let kept: HashSet<&String> = entry.files.iter().map(|file| &file.path).collect();
-        Ok(entry.table.columns.iter().any(|column| column.is_masked && was_unmasked(&column.name))
+        Ok(entry.table.columns.iter().any(|column| (column.is_masked || column.absent) && was_unmasked(&column.name))
             && !self.paths().any(|path| kept.contains(&path)))
     }
 

@@ -1,10 +1,10 @@
 //! After each fault the target is exactly as it was, and the next run succeeds.
 
-use super::private_server::PrivateServer;
 use super::{flow, pg_dump};
 use crate::loads::{NEW, OLD};
 use crate::postgres::Database;
 use crate::postgres::gate::{Gate, wait_until};
+use crate::private_server::PrivateServer;
 use crate::support::Folder;
 
 /// One table that the target has, and one that it lacks, with a type and a view.

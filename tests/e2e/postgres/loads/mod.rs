@@ -5,7 +5,6 @@ mod checks;
 mod drift;
 mod faults;
 mod modes;
-mod private_server;
 mod resume;
 mod schema;
 

@@ -1,8 +1,12 @@
 //! What a replica of PostgreSQL does with each kind of change and fault.
 
+mod lakes;
+mod monitoring;
+mod schema;
+
 use super::Replica;
 use crate::postgres::Database;
-use crate::support::wait_until;
+use crate::support::{variable, wait_until};
 
 const PEOPLE: &str =
     "CREATE TABLE person (id int PRIMARY KEY, email text, n int); CREATE TABLE other (id int PRIMARY KEY);
@@ -113,6 +117,38 @@ fn the_position_commits_with_the_rows_and_a_huge_transaction_fits() {
 }
 
 #[test]
+fn a_long_backlog_is_written_in_slices_even_if_a_unique_value_moves_between_them() {
+    let (replica, source, target) = begun(
+        "CREATE TABLE t (id int PRIMARY KEY, code int UNIQUE); INSERT INTO t SELECT g, g FROM generate_series(1, 100000) g; ANALYZE t;
+         CREATE TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (1)",
+        "",
+    );
+    let bulk = "UPDATE t SET code = -code WHERE id > 55000";
+    for change in [
+        format!(
+            "DELETE FROM t WHERE id = 3; {bulk}; INSERT INTO t VALUES (3, 0); TRUNCATE late; INSERT INTO late VALUES (2)"
+        ),
+        format!(
+            "UPDATE t SET code = -1 WHERE id = 1; {bulk}; DELETE FROM t WHERE id = 2; UPDATE t SET code = 2 WHERE id = 1"
+        ),
+    ] {
+        source.sql(&change);
+        replica.catch_up().exits(0);
+        ["t", "late"].iter().for_each(|table| source.has_same_rows(&target, table));
+    }
+}
+
+#[test]
+fn first_rows_at_the_end_of_a_long_backlog_are_judged_too() {
+    let (replica, source, target) =
+        begun("CREATE TABLE t (id int PRIMARY KEY, c2 text); CREATE TABLE n (id int PRIMARY KEY)", "mask: {}");
+    source.sql("INSERT INTO n SELECT generate_series(1, 45000);
+                INSERT INTO t VALUES (1, 'Margaret Okafor'), (2, 'Daniel Nguyen'), (3, 'Maria Fernandez'), (4, 'Peter Dvorak')");
+    replica.catch_up().exits(1).says("t.c2");
+    assert_eq!(target.sql("SELECT count(*) FROM t; SELECT count(*) FROM n"), "0\n45000");
+}
+
+#[test]
 fn it_reconnects_moves_an_idle_slot_and_outlives_the_loss_of_it() {
     let (replica, source, target) = begun(PEOPLE, "");
     let slot = "FROM pg_replication_slots WHERE database = current_database()";
@@ -146,6 +182,31 @@ fn a_change_log_only_grows() {
         "SELECT _change, id, n, email = 'ana@example.org' FROM 'changes/person/*.parquet' ORDER BY _round, 1, 2",
     );
     assert_eq!(rows, "truncate|||\nupsert|1|1|False\nupsert|2|2|False\ndelete|1||\nupsert|3|7|False");
+}
+
+#[test]
+fn a_change_log_has_no_key_of_a_row_that_the_filter_has_always_left_out() {
+    let source = Database::with(PEOPLE);
+    let replica = Replica::new(&source.url(), "changes", "", "access: {filter: {person: n = 1}}");
+    replica.catch_up().exits(0);
+    source.sql("UPDATE person SET n = n + 10; INSERT INTO person VALUES (3, NULL, 3); DELETE FROM person WHERE id = 2");
+    replica.catch_up().exits(0);
+    let entries = "SELECT _change, id FROM 'changes/person/*.parquet' WHERE id IS NOT NULL ORDER BY _round";
+    assert_eq!(replica.folder.duckdb(entries), "upsert|1\ndelete|1");
+}
+
+#[test]
+fn verify_ca_checks_the_authority_and_not_the_name() {
+    let (source, target) = (Database::with(PEOPLE), Database::new());
+    let url = format!("{}?sslmode=verify-ca&sslrootcert={}", source.url(), variable("VEILFLOW_TEST_POSTGRES_CA"));
+    let replica = Replica::new(&url, &target.url(), "", "");
+    replica.catch_up().exits(0);
+    source.sql("DELETE FROM person WHERE id = 1");
+    let _running = replica.start();
+    wait_until("the change", || target.sql("SELECT id FROM person") == "2");
+    let is_encrypted =
+        "SELECT ssl FROM pg_stat_ssl JOIN pg_replication_slots ON pid = active_pid WHERE database = current_database()";
+    assert_eq!(source.sql(is_encrypted), "t");
 }
 
 #[test]
@@ -197,34 +258,6 @@ fn an_ignored_change_of_type_suspends_the_table_and_keeps_its_values() {
     source.sql("ALTER TABLE person ALTER n TYPE numeric(4,1); UPDATE person SET n = 0.5");
     replica.catch_up().exits(1).says("has changed");
     assert_eq!(target.sql("SELECT sum(n) FROM person"), "3");
-}
-
-/// An update and a delete arrive in a table with odd names and a value of 3 MB.
-fn odd_columns_follow(target: &str, options: &str) {
-    let source = Database::with(
-        r#"CREATE TABLE t (id int PRIMARY KEY, "größe?" text, land text);
-           INSERT INTO t VALUES (1, repeat('é', 1500000), 'PT'), (2, 'b', 'PT'), (3, 'c', 'SE')"#,
-    );
-    let replica = Replica::new(&source.url(), target, options, "");
-    replica.catch_up().exits(0);
-    source.sql("UPDATE t SET land = 'SE' WHERE id = 1; DELETE FROM t WHERE id = 3");
-    replica.catch_up().exits(0);
-    replica.equals_a_run_of("");
-}
-
-#[test]
-fn a_partitioned_delta_table_takes_odd_names_and_large_values() {
-    odd_columns_follow("lake", ", format: delta, partition_by: t.land");
-}
-
-mod hive {
-    #[test]
-    fn a_bucketed_table_keeps_its_buckets_and_takes_odd_names_and_large_values() {
-        let create = "CREATE TABLE t (id int, `größe?` string) PARTITIONED BY (land string) CLUSTERED BY (id) INTO 2 BUCKETS STORED AS ORC";
-        let target = crate::systems::hive::Database::with(&[create]);
-        super::odd_columns_follow(&target.url(), "");
-        assert!(target.run(&["SHOW CREATE TABLE t"]).contains("INTO 2 BUCKETS"));
-    }
 }
 
 #[test]
