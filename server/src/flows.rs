@@ -5,6 +5,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use veilflow_engine::{Flow, Formats, RunError};
 
+use crate::access::Right;
 use crate::connections::{UserScope, split_location};
 use crate::reply::{ApiError, Result};
 use crate::store::{Kind, Store};
@@ -98,6 +99,14 @@ impl FlowEndpoints {
     }
 }
 
+/// An option of the source that decides which of a file's text is its header.
+fn header_option(flow: &Flow) -> Option<&'static str> {
+    let source = &flow.document()?["source"];
+    ["header_row", "quote", "escape", "encoding"]
+        .into_iter()
+        .find(|option| !source[option].is_null() && source[option] != 0)
+}
+
 impl UserScope {
     /// Parses a flow without registering its targets. This is enough for a preview, or to find what the flow names.
     pub fn parse_flow(&self, text: &str) -> Result<Flow> {
@@ -117,6 +126,12 @@ impl UserScope {
                 "`after` runs any SQL, so only an admin's flow may have it",
                 "remove it, or ask an admin",
             ));
+        }
+        if let Some(option) = header_option(&parsed).filter(|_| !self.user.has(Right::ReadSource)) {
+            let message = format!(
+                "`{option}` can turn a file's cells into names of columns, so it needs the right `read_source`"
+            );
+            return Err(ApiError::forbidden(message, "remove it, or ask an admin for the right"));
         }
         self.targets.clone_from(&endpoints.targets);
         Ok((self.parse_flow(text)?, endpoints))

@@ -214,6 +214,9 @@ pub struct Column {
     pub last_sequence_value: Option<i64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_masked: bool,
+    /// A digest of the column's rules, if they mask only some rows or parts of a value. Other rules may mask more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partial_rules: Option<String>,
     /// Whether the column is generated in the source, even if it will not be in the target.
     #[serde(skip)]
     pub was_generated: bool,

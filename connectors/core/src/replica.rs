@@ -54,7 +54,8 @@ pub struct ReplicaKey {
     pub key: ForeignKey,
     /// The SQL that makes the key deferrable, or nothing.
     pub timing: String,
-    /// The statement that adds the key with all its options, if the source's own fits the target.
+    /// The statement that adds the key with all its options, if the source's own fits the target. `key` then has only
+    /// its name, its columns and its parent.
     pub statement: Option<String>,
 }
 

@@ -178,7 +178,9 @@ impl Endpoint for FilesEndpoint {
 
 /// Refuses a target that would overwrite the records of another copy, or a file of an archive.
 async fn check_may_write(place: &StoreLocation) -> Result<()> {
-    if [manifest::FILE_NAME, Archive::FILE_NAME].iter().any(|name| place.name().eq_ignore_ascii_case(name)) {
+    let is_record =
+        [manifest::FILE_NAME, Archive::FILE_NAME].iter().any(|name| place.name().eq_ignore_ascii_case(name));
+    if is_record || place.parent().name().eq_ignore_ascii_case("_delta_log") {
         return Err(Error::new(
             format!("{place} has the name of a file in which Veilflow describes a folder"),
             "name another file",

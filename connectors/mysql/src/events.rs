@@ -92,8 +92,8 @@ impl EventReader {
             }
             Ok(Some(EventData::QueryEvent(query))) => self.handle_statement(&query.schema(), &query.query()),
             Ok(Some(EventData::RowsEvent(rows))) => self.handle_rows(&rows, stream),
-            // These event types contain compressed changes, which are not decoded.
-            _ if matches!(header.event_type_raw(), 40 | 165..=171) => self.touch_tables(|_| true),
+            // These event types contain a LOAD DATA statement or compressed changes, which are not decoded.
+            _ if matches!(header.event_type_raw(), 18 | 40 | 165..=171) => self.touch_tables(|_| true),
             Err(_) if matches!(header.event_type_raw(), 2 | 23..=25 | 30..=32 | 39) => self.touch_tables(|_| true),
             _ => {}
         }
@@ -131,7 +131,9 @@ impl EventReader {
         }
         self.has_relevant_event = true;
         self.has_late_ddl |= self.snapshot_position.as_ref().is_some_and(|snapshot| is_later(&self.position, snapshot));
-        self.touch_tables(|name| names.contains(&name.to_lowercase()));
+        // Through a view, a trigger or a function, such a statement changes tables that it does not name.
+        let changes_rows = starts_with(&["INSERT", "UPDATE", "DELETE", "REPLACE", "SELECT", "WITH", "DO", "CALL"]);
+        self.touch_tables(|name| changes_rows || names.contains(&name.to_lowercase()));
         for rename in parse_renames(&words, database, &self.scope) {
             if let Rename::Table(from, to) = &rename {
                 self.watched.iter_mut().filter(|table| table.name == *from).for_each(|table| table.name = to.clone());
@@ -188,10 +190,11 @@ impl EventReader {
             {
                 let parent = catalog.tables.iter().find(|table| table.name == key.parent);
                 let has_changed = |column| self.parent_changes.contains(&(key.parent.clone(), column));
-                let has_new_key = key
-                    .parent_columns
-                    .iter()
-                    .any(|name| has_changed(parent.and_then(|table| table.column_index(name))));
+                // The log numbers a table's columns, which says nothing if the user does not see them all.
+                let has_new_key = match parent.filter(|table| table.hidden_columns_reason.is_none()) {
+                    Some(parent) => key.parent_columns.iter().any(|name| has_changed(parent.column_index(name))),
+                    None => self.parent_changes.iter().any(|(name, _)| *name == key.parent),
+                };
                 if has_changed(None) && (changes_child(key.on_delete) || changes_child(key.on_update))
                     || has_new_key && changes_child(key.on_update)
                 {

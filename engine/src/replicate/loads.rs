@@ -117,7 +117,12 @@ impl Replicator<'_> {
         self.loads.object_failure.take_if(|(failed, _)| *failed != objects);
         let lacks_objects = objects != self.state.schema.objects && self.loads.object_failure.is_none();
         let is_unloaded = |table: &ReplicatedTable| !tables[table.state_index].is_loaded;
-        if !lacks_objects && tables.len() == first_dropped && !replicated.iter().any(is_unloaded) {
+        let abandoned = self.abandoned_tables(plan, first_dropped);
+        if !lacks_objects
+            && abandoned.is_empty()
+            && tables.len() == first_dropped
+            && !replicated.iter().any(is_unloaded)
+        {
             return Ok(true);
         }
         let due_families = due_families(plan, fingerprinter, replicated, is_unloaded, lacks_objects);
@@ -125,7 +130,7 @@ impl Replicator<'_> {
         due.iter().for_each(|table| self.state.schema.tables[table.state_index].is_loaded = false);
         self.save("loading").await?;
         self.drop_foreign_keys(plan, replicated).await?;
-        if !self.drop_tables(plan, &due, first_dropped).await? {
+        if !self.drop_tables(plan, &due, abandoned, first_dropped).await? {
             return Ok(false);
         }
         due.iter().for_each(|table| self.state.schema.tables[table.state_index].made = Some(table.made.clone()));
@@ -172,11 +177,27 @@ impl Replicator<'_> {
         Ok(true)
     }
 
-    /// Drops the tables that are gone from the source, and the due tables that a load cannot change as they need.
+    /// The state's indexes of the tables that the replica has made, and that the flow now leaves out.
+    fn abandoned_tables(&self, plan: &Plan, first_dropped: usize) -> Vec<usize> {
+        let routed = plan.tables.iter().zip(&plan.targets[0].routes).filter(|(_, route)| route.is_some());
+        let included: HashSet<&TableName> = routed.map(|(table, _)| &table.table.name).collect();
+        let is_abandoned = |&index: &usize| {
+            let table = &self.state.schema.tables[index];
+            table.made.is_some()
+                && table.suspended.is_none()
+                && !table.is_ignored
+                && !included.contains(&table.watched.name)
+        };
+        (0..first_dropped).filter(is_abandoned).collect()
+    }
+
+    /// Drops the tables that are gone from the source or the flow, and the due tables that a load cannot change as they
+    /// need.
     async fn drop_tables(
         &mut self,
         plan: &Plan,
         due: &[&ReplicatedTable],
+        abandoned: Vec<usize>,
         first_dropped: usize,
     ) -> Result<bool, RunError> {
         let rebuilds_tables = plan.targets[0].target.capabilities().rebuilds_tables;
@@ -185,7 +206,8 @@ impl Replicator<'_> {
             made.is_some_and(|(name, hash)| *name != table.made.0 || *hash != table.made.1 && !rebuilds_tables)
         };
         let recreated = due.iter().filter(must_drop).map(|table| table.state_index);
-        for state_index in recreated.chain(first_dropped..self.state.schema.tables.len()).collect::<Vec<_>>() {
+        let gone = abandoned.iter().copied().chain(first_dropped..self.state.schema.tables.len());
+        for state_index in recreated.chain(gone).collect::<Vec<_>>() {
             let Some((name, _)) = self.state.schema.tables[state_index].made.clone() else { continue };
             match self.sink.drop_table(&name).await {
                 Err(error) if state_index < first_dropped => {
@@ -194,6 +216,10 @@ impl Replicator<'_> {
                 dropped => dropped?,
             }
             self.state.schema.tables[state_index].made = None;
+        }
+        for index in abandoned {
+            let name = self.state.schema.tables[index].watched.name.clone();
+            self.record_event(EventKind::SchemaChange, &name, "dropped, because the flow no longer includes it".into());
         }
         for dropped_table in self.state.schema.tables.split_off(first_dropped) {
             self.record_event(EventKind::SchemaChange, &dropped_table.watched.name, "dropped".into());

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tokio_util::task::AbortOnDropHandle;
-use veilflow_connectors::{Definition, DefinitionKind, Error, Result, TableName, quote};
+use veilflow_connectors::{Definition, DefinitionKind, Result, TableName, quote};
 use veilflow_planner::Plan;
 
 use super::Replicator;
@@ -13,10 +13,11 @@ const MIN_PAUSE: Duration = Duration::from_secs(60);
 const PAUSE_FACTOR: u32 = 10;
 
 /// Each view that could not be refreshed, with the cause.
-type Failures = Vec<(TableName, Error)>;
+type Failures = Vec<(String, String)>;
 
 pub(super) struct RefreshSchedule {
     pub are_views_stale: bool,
+    pub failures: Failures,
     next: Instant,
     running: Option<(Instant, AbortOnDropHandle<Result<Failures>>)>,
 }
@@ -24,7 +25,7 @@ pub(super) struct RefreshSchedule {
 impl Default for RefreshSchedule {
     /// An earlier process may have stopped before its refresh.
     fn default() -> Self {
-        Self { are_views_stale: true, next: Instant::now(), running: None }
+        Self { are_views_stale: true, failures: Vec::new(), next: Instant::now(), running: None }
     }
 }
 
@@ -45,7 +46,7 @@ impl Replicator<'_> {
         };
         let names: Vec<TableName> =
             views.filter(|view| view.system == system && !view.is_unpopulated).map(name).collect();
-        if names.is_empty() {
+        if names.is_empty() && self.refresh.failures.is_empty() {
             return Ok(());
         }
         let endpoint = self.sink.endpoint.clone();
@@ -54,10 +55,14 @@ impl Replicator<'_> {
             let mut failures = Vec::new();
             for view in names {
                 let schema: String = view.schema.iter().map(|schema| quote(schema) + ".").collect();
-                match editor.execute(&format!("REFRESH MATERIALIZED VIEW {schema}{}", quote(&view.name))).await {
-                    Err(error) if error.is_transient => return Err(error),
-                    outcome => failures.extend(outcome.err().map(|error| (view, error))),
+                let refresh = format!("REFRESH MATERIALIZED VIEW {schema}{}", quote(&view.name));
+                let Err(error) = editor.execute(&refresh).await else { continue };
+                if error.is_transient {
+                    return Err(error);
                 }
+                // Its rows are stale, and may predate a rule. This fails too if the view was never created.
+                _ = editor.execute(&format!("{refresh} WITH NO DATA")).await;
+                failures.push((view.to_string(), format!("it cannot be refreshed, and stays empty: {error}")));
             }
             Ok(failures)
         });
@@ -72,9 +77,11 @@ impl Replicator<'_> {
         };
         let failures = task.await?.inspect_err(|_| self.refresh.are_views_stale = true)?;
         self.refresh.next = Instant::now() + MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR);
-        for (view, error) in failures {
-            self.warn_once(&view, format!("the materialized view {view} cannot be refreshed: {error}"));
+        for (view, reason) in &failures {
+            self.warn_once(&TableName::default(), format!("the materialized view {view}: {reason}"));
         }
+        self.refresh.failures = failures;
+        self.on_commit(0);
         Ok(())
     }
 }

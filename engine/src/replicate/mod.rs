@@ -383,6 +383,7 @@ impl<'a> Replicator<'a> {
         let tables = self.state.schema.tables.iter();
         let suspended = tables.filter_map(|table| Some((table.watched.name.to_string(), table.suspended.clone()?)));
         let suspended = suspended.chain(self.held_back.iter().cloned()).chain(self.loads.failed_objects());
+        let suspended = suspended.chain(self.refresh.failures.iter().cloned());
         self.monitor.committed(self.loads.started(), |status| {
             status.suspended = suspended.collect();
             status.position.clone_from(&self.state.position);

@@ -58,7 +58,7 @@ impl Replicator<'_> {
             let tracked = &mut schema.tables[state_index];
             if has_begun
                 && tracked.made.is_none()
-                && let Some(original) = shadows::original_of(plan, index)
+                && let Some(original) = shadows::original_of(plan, index, &self.state.schema)
             {
                 let reason = format!(
                     "it looks like a working copy of {original}, and lacks that table's rules; skip it, or give it rules of its own"
@@ -74,7 +74,7 @@ impl Replicator<'_> {
             };
             let has_lost_rule = |&column: &usize| tracked.columns[column].was_hidden == Some(true) && is_copied(column);
             if let Some(column) = (0..table_plan.treatments.len()).find(has_lost_rule)
-                && (tracked.is_checked || tracked.made.is_some() && self.flow.masks())
+                && (tracked.is_checked || self.flow.masks())
             {
                 let reason = format!(
                     "{} was masked or excluded, and now has no rule; give it one, or restore the foreign key that its rule came from",
@@ -98,9 +98,14 @@ impl Replicator<'_> {
             let keys: Vec<_> = load.table.keys().map(|key| &key.columns).collect();
             let made = (load.table.name.clone(), short_hash(json!([columns.collect::<Vec<_>>(), keys])));
             let is_changed = tracked.made.as_ref().is_some_and(|made_before| *made_before != made);
-            let table_error = match (0..table_plan.treatments.len()).find(lacks_rule) {
-                Some(column) => Some(Error::new(
-                    format!("{} is new, and has no rule", table_plan.table.label(column)),
+            let without_rule = (0..table_plan.treatments.len()).filter(lacks_rule);
+            let without_rule: Vec<String> = without_rule.map(|column| table_plan.table.label(column)).collect();
+            let table_error = match without_rule.split_first() {
+                Some((first, others)) => Some(Error::new(
+                    format!(
+                        "{first} is new, and has no rule{}",
+                        others.iter().map(|other| format!(", nor has {other}")).joined("")
+                    ),
                     "add a rule to the flow, or `keep` to copy the column, and start again",
                 )),
                 None if is_changed && tracked.is_checked && self.policy.on_schema_change != OnSchemaChange::Apply => {
@@ -142,7 +147,11 @@ impl Replicator<'_> {
                 version.filter(|&version| version > 1).map(|version| format!(" v{version}")).unwrap_or_default();
             let contents = format!("{contents} {}{version}", table_plan.table.storage);
             let fingerprint = fingerprinter.table(index, load);
-            let is_redefined = tracked.fingerprint.as_ref().is_some_and(|old| !old.has_definition_of(&fingerprint));
+            // A state with no fingerprint is from a release that gave a database's tables no triggers and no record.
+            let is_redefined = tracked
+                .fingerprint
+                .as_ref()
+                .map_or(self.sink.is_database(), |old| !old.has_definition_of(&fingerprint));
             let may_alter = tracked.is_loaded
                 && is_changed
                 && !tracked.is_behind

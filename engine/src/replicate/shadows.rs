@@ -4,6 +4,8 @@
 use veilflow_connectors::{Table, TableName};
 use veilflow_planner::{Plan, Treatment};
 
+use super::state::SchemaState;
+
 /// Whether `copy` has the original's name within its own, and most of its columns or no others. Under any other name, it
 /// must have all of several columns, and few others.
 fn resembles(copy: &Table, original: &Table) -> bool {
@@ -17,7 +19,7 @@ fn resembles(copy: &Table, original: &Table) -> bool {
 }
 
 /// Returns the table that the plan's table at `index` resembles, if it would show what the flow hides there.
-pub fn original_of(plan: &Plan, index: usize) -> Option<&TableName> {
+pub fn original_of<'a>(plan: &'a Plan, index: usize, state: &SchemaState) -> Option<&'a TableName> {
     let copy = &plan.tables[index];
     let has_no_rule = |name: &String| {
         copy.table.column_index(name).is_some_and(|column| matches!(copy.treatments[column], Treatment::Copied))
@@ -28,8 +30,13 @@ pub fn original_of(plan: &Plan, index: usize) -> Option<&TableName> {
         |original: &&Table| match plan.tables.iter().position(|planned| planned.table.name == original.name) {
             Some(planned) => {
                 let mut treatments = original.columns.iter().zip(&plan.tables[planned].treatments);
+                let tracked = state.tables.iter().find(|tracked| tracked.watched.name == original.name);
                 treatments.any(|(column, treatment)| {
-                    (treatment.is_masked() || matches!(treatment, Treatment::Excluded)) && has_no_rule(&column.name)
+                    let is_hidden = match treatment {
+                        Treatment::Copied => tracked.is_some_and(|tracked| tracked.has_hidden(&column.name)),
+                        _ => treatment.is_masked() || matches!(treatment, Treatment::Excluded),
+                    };
+                    is_hidden && has_no_rule(&column.name)
                 }) || hides_rows(planned) && !hides_rows(index)
             }
             None => {
@@ -40,6 +47,8 @@ pub fn original_of(plan: &Plan, index: usize) -> Option<&TableName> {
                         .all(|column| copy.table.column(&column.name).is_none() || has_no_rule(&column.name))
             }
         };
-    let mut originals = plan.source.catalog().tables.iter().filter(|original| resembles(&copy.table, original));
+    // A table that inherits has its parent's columns, and its rules too.
+    let originals = plan.source.catalog().tables.iter().filter(|_| copy.table.inherits.is_empty());
+    let mut originals = originals.filter(|original| resembles(&copy.table, original));
     originals.find(would_show).map(|original| &original.name).filter(|_| !plan.subset.tables[index].is_emptied)
 }

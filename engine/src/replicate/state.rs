@@ -123,6 +123,8 @@ impl SchemaState {
     pub fn sync_with(&mut self, catalog: &Catalog, ignores_new: bool) -> (Vec<TrackedTable>, Vec<bool>) {
         let identity = |id: Option<u32>, name: &TableName| id.ok_or_else(|| name.clone());
         let with_identity = |tracked: TrackedTable| (identity(tracked.watched.id, &tracked.watched.name), tracked);
+        let is_masked = |table: &&TrackedTable| table.columns.iter().any(|column| column.was_hidden == Some(true));
+        let masked: Vec<TrackedTable> = self.tables.iter().filter(is_masked).cloned().collect();
         let mut old: HashMap<_, _> = self.tables.drain(..).map(with_identity).collect();
         let mut has_lost = Vec::new();
         for table in &catalog.tables {
@@ -134,6 +136,12 @@ impl SchemaState {
             });
             has_lost.push(tracked.sync_with(table, ignores_new));
             self.tables.push(tracked);
+        }
+        let dropped: HashSet<u64> = old.values().map(|table| table.watched.serial).collect();
+        for table in self.tables.iter_mut().filter(|table| table.made.is_none()) {
+            for earlier in &masked {
+                table.succeed(earlier, dropped.contains(&earlier.watched.serial));
+            }
         }
         (old.into_values().collect(), has_lost)
     }
@@ -167,6 +175,25 @@ impl SchemaState {
 }
 
 impl TrackedTable {
+    /// A table that takes another's name, or appears with its columns as it is dropped, probably has its rows. It must
+    /// not show what that table hid.
+    fn succeed(&mut self, earlier: &Self, is_dropped: bool) {
+        let has_columns =
+            || self.columns.iter().map(|column| &column.name).eq(earlier.columns.iter().map(|column| &column.name));
+        if self.watched.serial == earlier.watched.serial
+            || !(self.watched.name == earlier.watched.name || is_dropped && has_columns())
+        {
+            return;
+        }
+        for column in self.columns.iter_mut().filter(|column| earlier.has_hidden(&column.name)) {
+            column.was_hidden = Some(true);
+        }
+    }
+
+    pub fn has_hidden(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.name == name && column.was_hidden == Some(true))
+    }
+
     /// A table that has never been copied gets another chance under a new name, for which the flow may have rules.
     fn rename(&mut self, name: &TableName) {
         if self.watched.name != *name && self.made.is_none() {

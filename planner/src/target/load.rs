@@ -52,6 +52,9 @@ impl LoadBuilder<'_> {
             column.was_generated = column.generated_from.is_some();
             column.is_masked |= treatment.is_masked();
             let rules = || treatment.steps().iter().map(|step| &step.rule);
+            if treatment.is_masked() {
+                column.partial_rules = digest_if_partial(treatment.steps());
+            }
             column.mask_version = rules().map(Rule::version).max().unwrap_or(0);
             column.is_masked_as_text = rules().any(|rule| is_masked_as_text(rule, column));
 
@@ -155,4 +158,14 @@ impl LoadBuilder<'_> {
             false
         });
     }
+}
+
+/// See [`veilflow_connectors::Column::partial_rules`].
+fn digest_if_partial(steps: &[crate::RuleStep]) -> Option<String> {
+    let rules: Vec<_> = steps.iter().map(|step| step.rule.to_value()).collect();
+    let is_partial = rules.len() > 1
+        || rules.iter().any(|rule| !rule["paths"].is_null() || *rule == "text" || rule["policy"] == "text");
+    let conditions: Vec<_> = steps.iter().flat_map(|step| &step.when).map(|when| when.expr.to_string()).collect();
+    is_partial
+        .then(|| blake3::hash(serde_json::json!([rules, conditions]).to_string().as_bytes()).to_hex()[..16].into())
 }

@@ -1,12 +1,15 @@
 //! Adapts a target's work to a replica, which loads a few tables at a time and then changes their rows in any order.
 
 use std::collections::{HashMap, HashSet};
+use veilflow_connectors::catalog::ReferentialAction;
 
 use veilflow_connectors::{
-    Definition, DefinitionKind, Definitions, FollowSchema, ForeignKey, Load, ReplicaKey, TableName, Target, TargetWork,
+    Definition, DefinitionKind, Definitions, FollowSchema, ForeignKey, Load, ReplicaKey, Table, TableName, Target,
+    TargetWork,
 };
 
 use super::Route;
+use super::schema_objects::tables_by_id;
 
 /// Mutes the triggers, and takes out the foreign keys, which would fail while a table is behind. Returns those that
 /// the replicator can add later.
@@ -23,63 +26,71 @@ pub fn adapt(work: &mut TargetWork, target: &dyn Target) -> Vec<ReplicaKey> {
         return keys;
     }
     let statements = target.foreign_key_statements(work);
-    let has_new_names = |load: &&Load| load.table.columns.iter().any(|column| column.renamed_from.is_some());
-    let with_new_names: HashSet<TableName> =
-        work.loads.iter().filter(has_new_names).map(|load| load.table.name.clone()).collect();
     let removed =
         work.definitions.leave_out(|_, definition| (definition.kind == DefinitionKind::ForeignKey).then(String::new));
-    let mut by_table = HashMap::<&str, Vec<&Definition>>::new();
+    let load_indexes = tables_by_id(&work.loads);
+    let table_of = |id: &str| Some(&work.loads[*load_indexes.get(work.definitions.root(id))?].table);
+    let mut timings = HashMap::new();
     for (definition, _) in &removed {
-        by_table
-            .entry(work.definitions.root(definition.owner.as_deref().unwrap_or_default()))
-            .or_default()
-            .push(definition);
+        let Some(table) = definition.owner.as_deref().and_then(table_of) else { continue };
+        timings.insert((&table.name, Some(&definition.name)), timing(definition));
+        let statement = statements.get(&definition.id);
+        keys.extend(statement.and_then(|statement| as_written(definition, statement, work, table_of)));
     }
-    for table in work.loads.iter_mut().map(|load| &mut load.table) {
-        let definitions = table.definition.as_deref().and_then(|id| by_table.get(id)).into_iter().flatten().copied();
-        for mut key in std::mem::take(&mut table.foreign_keys) {
-            let keeps_names = !with_new_names.contains(&table.name) && !with_new_names.contains(&key.parent);
-            key.parent = target.name_in_copy(&key.parent);
-            let replica_key = |key: ForeignKey, definition: Option<&Definition>, partition| ReplicaKey {
-                table: target.name_in_copy(&table.name),
-                partition,
-                key,
-                timing: definition.map_or("", timing).into(),
-                statement: definition
-                    .filter(|_| keeps_names)
-                    .and_then(|definition| statements.get(&definition.id).cloned()),
-            };
-            if let Some(name) = &key.name {
-                let definition = definitions.clone().find(|definition| definition.name == *name);
-                keys.push(replica_key(key, definition, None));
-                continue;
-            }
-            // A key with no name stands for those that some of the partitions declare.
-            for definition in definitions.clone().filter(|definition| definition.system == capabilities.system) {
-                let partition = definition.owner.as_ref().and_then(|id| work.definitions.find(id));
-                let Some(partition) = partition.filter(|owner| owner.kind == DefinitionKind::Partition) else {
-                    continue;
-                };
-                let used = definition.needs.iter().filter(|need| need.on == partition.id).flat_map(|need| &need.column);
-                let used: HashSet<&String> = used.filter_map(|name| Some(&table.defined_as(name)?.name)).collect();
-                if used == key.columns.iter().collect() {
-                    let schema = work.options.schema.clone().or(partition.schema.clone());
-                    let key = ForeignKey {
-                        name: Some(definition.name.clone()),
-                        enforced: !definition.is_unchecked,
-                        ..key.clone()
-                    };
-                    keys.push(replica_key(
-                        key,
-                        Some(definition),
-                        Some(TableName { schema, name: partition.name.clone() }),
-                    ));
-                }
-            }
-        }
+    let written: HashSet<_> = keys.iter().map(|key| (key.table.clone(), key.key.name.clone())).collect();
+    for table in work.loads.iter().map(|load| &load.table) {
+        // A key with no name stands for those that some of the partitions declare.
+        let others = table
+            .foreign_keys
+            .iter()
+            .filter(|key| key.name.is_some() && !written.contains(&(table.name.clone(), key.name.clone())));
+        keys.extend(others.map(|key| ReplicaKey {
+            table: table.name.clone(),
+            partition: None,
+            key: key.clone(),
+            timing: timings.get(&(&table.name, key.name.as_ref())).copied().unwrap_or_default().into(),
+            statement: None,
+        }));
     }
+    work.loads.iter_mut().for_each(|load| load.table.foreign_keys.clear());
     keys.retain(|_| capabilities.is_database && capabilities.rebuilds_tables);
+    for key in &mut keys {
+        (key.table, key.key.parent) = (target.name_in_copy(&key.table), target.name_in_copy(&key.key.parent));
+    }
     keys
+}
+
+/// The key that the source's statement adds. `None` if the statement names a column that the flow renames.
+fn as_written<'a>(
+    definition: &Definition,
+    statement: &str,
+    work: &TargetWork,
+    table_of: impl Fn(&str) -> Option<&'a Table>,
+) -> Option<ReplicaKey> {
+    let owner = work.definitions.find(definition.owner.as_ref()?)?;
+    let table = table_of(&owner.id)?;
+    let (mut columns, mut parent) = (Vec::new(), table);
+    for (need, name) in definition.needs.iter().filter_map(|need| Some((need, need.column.as_ref()?))) {
+        let needed = table_of(&need.on)?;
+        needed.defined_as(name).filter(|column| column.renamed_from.is_none())?;
+        if need.on == owner.id { columns.push(name.clone()) } else { parent = needed }
+    }
+    let schema = work.options.schema.clone().or(owner.schema.clone());
+    Some(ReplicaKey {
+        table: table.name.clone(),
+        partition: (owner.kind == DefinitionKind::Partition).then(|| TableName { schema, name: owner.name.clone() }),
+        key: ForeignKey {
+            name: Some(definition.name.clone()),
+            columns,
+            parent: parent.name.clone(),
+            parent_columns: Vec::new(),
+            on_update: ReferentialAction::NoAction,
+            on_delete: ReferentialAction::NoAction,
+            enforced: !definition.is_unchecked,
+        },
+        timing: String::new(),
+        statement: Some(statement.into()),
+    })
 }
 
 fn timing(key: &Definition) -> &'static str {

@@ -41,6 +41,8 @@ struct ConnectionProfile {
     /// If a region is set, the connection's data can be copied only to connections in the same region. An empty string
     /// removes the region.
     region: Option<String>,
+    /// An update that has an earlier revision than the stored one is refused with status 409.
+    revision: Option<u32>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -63,7 +65,7 @@ struct ProfileInfos {
 
 fn info(
     app: &App,
-    Item { id, name, shared, body, user_id, user_name, last_updated, .. }: Item<Connection>,
+    Item { id, name, shared, body, user_id, user_name, last_updated, revision, .. }: Item<Connection>,
 ) -> Result<ProfileInfo> {
     let shown = |(name, value): (String, String)| {
         let value = if is_secret(&name) && !value.is_empty() { format!("{HIDDEN}********") } else { value };
@@ -74,8 +76,16 @@ fn info(
     let shared = Some(shared);
     let users = Some(users);
     let read_only = Some(body.read_only);
-    let connection =
-        ConnectionProfile { name, id: Some(id), properties, shared, users, read_only, region: body.region };
+    let connection = ConnectionProfile {
+        name,
+        id: Some(id),
+        properties,
+        shared,
+        users,
+        read_only,
+        region: body.region,
+        revision: Some(revision),
+    };
     Ok(ProfileInfo { connection, user_id, user_name, last_updated })
 }
 
@@ -129,7 +139,15 @@ impl ConnectionProfile {
                 .map(|region| region.trim().to_owned())
                 .filter(|region| !region.is_empty()),
         };
-        Ok((Draft { id: self.id, shared: self.shared, ..Draft::named(self.name.clone(), body) }, address()?))
+        Ok((
+            Draft {
+                id: self.id,
+                shared: self.shared,
+                revision: self.revision,
+                ..Draft::named(self.name.clone(), body)
+            },
+            address()?,
+        ))
     }
 }
 

@@ -31,6 +31,9 @@ pub struct FlowBody {
     description: Option<String>,
     #[serde(skip_serializing)]
     shared: Option<bool>,
+    /// The revision that an update is based on. If the flow has changed since, the update is refused with status 409.
+    #[serde(skip_serializing)]
+    revision: Option<u32>,
     /// The YAML or JSON of a flow file, with connection names in place of URLs and paths.
     #[serde(skip_serializing)]
     text: Option<String>,
@@ -142,7 +145,7 @@ impl FlowBody {
         let Outline { source_connection_name, target_connection_names, .. } = endpoints.outline();
         flow.outline = Outline { source_connection_name, target_connection_names, ..flow.outline };
         let name = name.or(parsed.name).unwrap_or_default();
-        Ok((Draft { id: self.id, name, description, shared: self.shared, body: flow }, nodes))
+        Ok((Draft { id: self.id, name, description, shared: self.shared, revision: self.revision, body: flow }, nodes))
     }
 }
 

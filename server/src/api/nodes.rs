@@ -57,7 +57,7 @@ impl StoredNode {
         let name = text("name").unwrap_or(op.clone());
         let id = node["id"].as_str().map(String::from);
         let body = Self { op, access_definition_id, app_data: node["app_data"].clone() };
-        Draft { id, name, description: text("description"), shared: node["shared"].as_bool(), body }
+        Draft { id, name, description: text("description"), shared: node["shared"].as_bool(), revision: None, body }
     }
 
     pub fn connections(&self) -> BTreeSet<String> {

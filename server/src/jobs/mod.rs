@@ -16,7 +16,7 @@ pub use monitor::{Progress, Replica, RunMonitor};
 pub use output::{Archived, Extracted, Output};
 pub use request::{Compared, FlowTask, RunRequest, Task, audit_comparison};
 use rusqlite::Connection;
-pub use schedule::Schedule;
+pub use schedule::{Schedule, pause_schedules};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Notify;

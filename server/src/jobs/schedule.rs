@@ -53,6 +53,14 @@ impl Schedule {
     }
 }
 
+pub fn pause_schedules(db: &rusqlite::Connection, owner: &str) -> Result<()> {
+    const OWNED: &str = "SELECT body FROM item WHERE kind = 'schedule' AND owner = ? AND NOT body ->> 'paused'";
+    select::<Item<Schedule>>(db, OWNED, [owner])?.into_iter().try_for_each(|schedule| {
+        let paused = Schedule { paused: true, next_run: None, ..schedule.body };
+        put(db, &Item { revision: schedule.revision + 1, body: paused, ..schedule })
+    })
+}
+
 fn fire(app: &Arc<App>, schedule: &Item<Schedule>) -> Result<()> {
     // A flow that takes longer than its interval must not fill the queue.
     if app.store.last_run(&schedule.body.flow_id)?.is_some_and(|run| run.status == Status::Submitted) {

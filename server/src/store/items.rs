@@ -43,6 +43,8 @@ pub struct Draft<T> {
     pub description: Option<String>,
     /// Whether all users may see the item. If omitted, a new item is private and an existing one keeps its setting.
     pub shared: Option<bool>,
+    /// The revision that an update is based on. If the item has changed since, the update is refused with status 409.
+    pub revision: Option<u32>,
     #[serde(flatten)]
     pub body: T,
 }
@@ -53,7 +55,7 @@ pub fn new_id() -> String {
 
 impl<T> Draft<T> {
     pub fn named(name: impl Into<String>, body: T) -> Self {
-        Self { id: None, name: name.into(), description: None, shared: None, body }
+        Self { id: None, name: name.into(), description: None, shared: None, revision: None, body }
     }
 
     pub fn by(self, user: &User) -> Item<T> {
@@ -72,8 +74,8 @@ impl<T> Draft<T> {
     }
 
     pub fn map<U>(self, change: impl FnOnce(T) -> Result<U>) -> Result<Draft<U>> {
-        let Self { id, name, description, shared, body } = self;
-        Ok(Draft { id, name, description, shared, body: change(body)? })
+        let Self { id, name, description, shared, revision, body } = self;
+        Ok(Draft { id, name, description, shared, revision, body: change(body)? })
     }
 }
 
@@ -184,6 +186,7 @@ impl Store {
 
     pub fn update<T: Kind>(&self, user: &User, key: &str, draft: Draft<T>) -> Result<Item<T>> {
         let old = self.owned::<T>(user, key)?;
+        let based_on = draft.revision.unwrap_or(old.revision);
         let description = draft.description.unwrap_or(old.description);
         let shared = draft.shared.unwrap_or(old.shared);
         let item = Item {
@@ -196,6 +199,10 @@ impl Store {
             ..old
         };
         self.write(|db| {
+            if get::<T>(db, &item.id)?.is_none_or(|stored| stored.revision != based_on) {
+                let message = format!("the {} `{}` has changed since it was read", T::KIND, item.name);
+                return Err(ApiError::conflict(message, "read it again, and repeat your change"));
+            }
             check_names(db, &item, false)?;
             put(db, &item)?;
             audit(

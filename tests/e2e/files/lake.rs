@@ -60,3 +60,13 @@ fn another_writers_table_is_read_at_its_latest_version_and_its_commit_is_not_los
     paused.go_on().exits(1).says("another writer");
     assert_eq!(folder.python(READ), "4 [(2, 'PT', None), (3, 'PT', 'late'), (9, 'PT', 'theirs')]");
 }
+
+#[test]
+fn no_target_is_a_file_of_a_delta_log() {
+    let folder = Folder::new();
+    folder.write("t.csv", "a\n1\n");
+    folder
+        .run("source: t.csv\ntarget: lake/t/_delta_log/00000000000000000000.json")
+        .exits(2)
+        .says("describes a folder");
+}

@@ -61,9 +61,21 @@ mod mariadb {
     }
 
     #[test]
+    fn a_logged_statement_reaches_the_tables_behind_a_view() {
+        let source = Database::new(
+            SERVER,
+            "CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1); CREATE VIEW v AS SELECT * FROM t",
+        );
+        let (replica, target) = begun(&source.url(), "");
+        source.sql("SET SESSION binlog_format = STATEMENT; UPDATE v SET n = 2");
+        replica.catch_up().exits(0);
+        assert_eq!(target.sql("SELECT n FROM t"), "2");
+    }
+
+    #[test]
     fn a_cascade_from_another_database_arrives() {
         let parents = Database::new(SERVER, "CREATE TABLE p (id int PRIMARY KEY); INSERT INTO p VALUES (1), (2)");
-        let key = format!("FOREIGN KEY (id) REFERENCES {}.p (id) ON DELETE CASCADE", parents.name);
+        let key = format!("FOREIGN KEY (id) REFERENCES {}.p (id) ON DELETE CASCADE ON UPDATE CASCADE", parents.name);
         let source = Database::new(
             SERVER,
             &format!("CREATE TABLE c (id int PRIMARY KEY, {key}); INSERT INTO c VALUES (1), (2)"),
@@ -72,5 +84,8 @@ mod mariadb {
         parents.sql("DELETE FROM p WHERE id = 1");
         replica.catch_up().exits(0);
         assert_eq!(target.sql("SELECT id FROM c"), "2");
+        parents.sql("UPDATE p SET id = 3");
+        replica.catch_up().exits(0);
+        assert_eq!(target.sql("SELECT id FROM c"), "3");
     }
 }

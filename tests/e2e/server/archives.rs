@@ -35,3 +35,23 @@ fn rows_are_archived_browsed_deleted_restored_and_found_equal() {
     admin.performs("file/restore", json!({"id": old, "target": "shop"}));
     assert_eq!(is_equal(), true);
 }
+
+mod postgres {
+    use super::*;
+
+    #[test]
+    fn pages_that_are_sorted_by_equal_values_have_each_row_once() {
+        let source = crate::postgres::Database::with(
+            "CREATE TABLE keyed AS SELECT g id, g % 3 rate, '{}'::json body FROM generate_series(1, 1000) g;
+             CREATE TABLE loose AS TABLE keyed; ALTER TABLE keyed ADD PRIMARY KEY (id)",
+        );
+        let server = Server::new();
+        server.admin.connect("films", json!({"type": "url", "url": source.url()}), json!({})).is(201);
+        for table in ["keyed", "loose"] {
+            let path = format!("database/schemas/public/tables/{table}/data?id=films&orderByColumn=rate&limit=200");
+            let page = |number: u32| server.admin.get(&format!("{path}&offset={}", 200 * number)).is(200).json();
+            let rows = (0..5).flat_map(|number| page(number)["rows"].as_array().unwrap().clone());
+            assert_eq!(rows.map(|row| row[0].to_string()).collect::<std::collections::HashSet<_>>().len(), 1000);
+        }
+    }
+}

@@ -180,3 +180,16 @@ mod postgres {
         submit(&authority).exits(0);
     }
 }
+
+#[test]
+fn options_that_move_a_files_header_need_the_right_to_read_rows() {
+    let server = Server::new();
+    std::fs::create_dir_all(server.folder.path("files/lake")).unwrap();
+    server.folder.write("files/lake/t.csv", "id,word\n1,canary\n2,b\n");
+    let plan = |option: &str| json!({"text": format!("source: {{url: lake/t.csv, {option}}}"), "source_only": true});
+    let editor = server.user("e", "editor", &[]);
+    for option in ["header_row: 2", "quote: w", "encoding: utf-16"] {
+        editor.post("flow/plan", plan(option)).says("read_source").hides("canary");
+    }
+    server.user("reader", "editor", &["read_source"]).post("flow/plan", plan("header_row: 2")).says("canary");
+}

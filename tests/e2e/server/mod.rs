@@ -1,6 +1,7 @@
 //! `serve`, through its REST API.
 
 mod archives;
+mod edits;
 mod guards;
 mod jobs;
 mod logins;

@@ -101,6 +101,7 @@ pub static SECRET: Category = Category {
             codigosecreto respuestasecreta codiceaccesso codicesegreto rispostasegreta chiaveapi wachtw toegangscode \
             beveiligingscode geheimevraag geheimantwoord accesstoken* refreshtoken* authtoken* apitoken* resettoken* \
             idtoken bearer clientsecret* apisecret* appsecret appkey masterkey sharedkey sshkey privkey wpakey wifikey \
+            psk presharedkey wlankey wepkey snmpcommunity \
             hmackey licencekey streamkey pushtoken devicetoken otpsecret totpsecret mfasecret mfaseed totpseed mfakey \
             mfacode otpcode otpkey smscode onetimecode magiclink resetlink resethash rememberme confirmationkey \
             unlockcode doorcode alarmcode gatecode entrycode lockcode keysafe keycode safecode pinhash pinblock pinno \
@@ -201,7 +202,7 @@ pub static IDENTIFIER: Category = Category {
             cartadidentita documentoidentita permessosoggiorno permessodisoggiorno contocorrente numeroconto tesssan \
             bankrekening* banknr reknr gironummer identiteitsbewijs* identiteitskaart idkaart legitimatie* \
             verblijfsdocument vreemdelingennummer insz bsnnr bsnnummer onderwijsnummer",
-    person_terms: "expyymm expmmyy cardexpiry cardexp ccexp ccexpiry numalloc \
+    person_terms: "expyymm expmmyy cardexpiry cardexp ccexp ccexpiry numalloc ccl cardl panl ssnl cclast cardlast cardsuffix \
                    geraetenr zaehlernr zaehlernummer meterserial meternumber licensenumber licencenumber licenseno licno plate vin routingnumber* sortcode imei imsi iccid \
                    deviceid udid fingerprint lastfour last npi dea memberid membernumber memberno badge kennzeichen \
                    kenteken* chassis* immatriculation* matricule matricula matricola targa personalnummer* personalnr \
@@ -335,7 +336,7 @@ pub static CITY: Category = Category {
             geboorteplaats miasto miejscowosc localidade postort stad mesto posttown hometown birthtown birthcity \
             cityofbirth townofbirth gebort ortsteil wohnsitz lieunais lieunaiss lieudenaissance villenaissance \
             localite lugarnacimiento lugardenacimiento lugarnac poblac pobl luogonascita luogodinascita comunenascita \
-            localita frazione woonpl gebplaats",
+            localita frazione woonpl gebplaats natoa nataa bornin geborenin geborente nacidoen nacidaen nascidoem",
     person_terms: "wpl location residence",
     ..category("the towns of addresses", Locating, has_words, &[r#"{"policy": "place", "part": "town"}"#])
 };

@@ -302,6 +302,8 @@ mod tests {
             ("prénom", "first names"),
             ("teléfono_móvil", "phone numbers"),
             ("password_hash", "passwords, keys or tokens"),
+            ("wpa_psk", "passwords, keys or tokens"),
+            ("nato_a", "the towns of addresses"),
             ("customerName", "people's names"),
             ("PAT_LNM", "last names"),
             ("geboortedatum", "birth dates"),

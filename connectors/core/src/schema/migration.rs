@@ -71,6 +71,11 @@ pub const UNSEEN_ROUTINES: &str = "routines";
 
 const SOURCE_CHANGES: [&str; 3] = ["is new", "is gone", "has changed"];
 
+/// Whether a replica may have added this part to a table without a load, which the record does not show.
+fn is_added_in_place(part: &Part) -> bool {
+    part.column_name().is_some() || part.kind == DefinitionKind::Default
+}
+
 impl Migration {
     /// `wanted` has what a first run would make, and `actual` what the target has.
     pub fn plan(work: &TargetWork, wanted: Vec<Outline>, actual: Vec<Outline>, record: Record) -> Self {
@@ -160,9 +165,8 @@ impl Migration {
         known.extend(
             indexes.filter(|_| entry.is_none() && self.follows == FollowSchema::Loaded).map(|part| part.label.clone()),
         );
-        // A replica adds columns in place, which the record does not show.
-        let owns_columns = self.follows == FollowSchema::Loaded;
-        let parts = actual.parts.iter().filter(move |part| !(owns_columns && part.column_name().is_some()));
+        let is_replica = self.follows == FollowSchema::Loaded;
+        let parts = actual.parts.iter().filter(move |part| !(is_replica && is_added_in_place(part)));
         parts.filter(move |part| made.as_ref().map_or(known.contains(&part.label), |made| !made.contains(&part.label)))
     }
 
@@ -260,7 +264,9 @@ impl Migration {
                 FollowSchema::Loaded => actual.parts.iter().filter(|part| wanted.part(&part.label).is_none()).collect(),
                 _ => self.extra_parts(actual).collect(),
             };
-            let extra_columns = extra_parts.into_iter().filter(|part| part.column_name().is_some());
+            let extra_columns = extra_parts.into_iter().filter(|part| {
+                part.column_name().is_some() || self.follows == FollowSchema::Loaded && is_added_in_place(part)
+            });
             let extra_columns: Vec<String> =
                 extra_columns.map(|part| format!("{} is only in the target", part.label)).collect();
             let is_followed = self.is_followed(&wanted.key);
@@ -276,7 +282,10 @@ impl Migration {
                     && self.is_held_by_others(&wanted.key);
             if is_followed && self.mode == Mode::Replace && !stays_in_place {
                 let mut reasons = [differences.phrases(SOURCE_CHANGES), drift].concat();
-                reasons.extend(entry.is_none().then(|| "it is adopted".into()));
+                // A replica's type may be in use by a table that is not being loaded.
+                let is_adopted =
+                    entry.is_none() && (self.follows != FollowSchema::Loaded || wanted.kind == DefinitionKind::Table);
+                reasons.extend(is_adopted.then(|| "it is adopted".into()));
                 if matches!(self.follows, FollowSchema::All | FollowSchema::Loaded) {
                     reasons.extend(extra_columns.iter().cloned());
                 }

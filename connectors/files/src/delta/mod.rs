@@ -14,7 +14,7 @@ use arrow::datatypes::Schema;
 use deltalake_core::DeltaTable;
 use deltalake_core::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
 use deltalake_core::kernel::transaction::{CommitBuilder, PROTOCOL};
-use deltalake_core::kernel::{Action, Add, LogicalFileView, MetadataExt, Remove, StructType};
+use deltalake_core::kernel::{Action, Add, LogicalFileView, Metadata, MetadataExt, StructType};
 use deltalake_core::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use deltalake_core::operations::create::CreateBuilder;
 use deltalake_core::protocol::{DeltaOperation, SaveMode, checkpoints};
@@ -23,7 +23,7 @@ use object_store::ObjectMeta;
 use object_store::prefix::PrefixStore;
 pub use update::update_table;
 use veilflow_connectors::table_metadata::{PROPERTY, StoredTableMetadata};
-use veilflow_connectors::{Error, Mode, Result, RunStamp, Table, TableName, WrittenFile};
+use veilflow_connectors::{Column, Error, Mode, Result, RunStamp, Table, TableName, WrittenFile};
 
 use crate::discover::UnopenedFile;
 use crate::formats::reader::columns_of;
@@ -175,12 +175,8 @@ impl DeltaLog {
             .iter()
             .filter(|file| !before.contains(&file.path))
             .map(|file| self.add_action(&entry.table.name, file).map(Action::Add));
-        // A checkpoint retains recent removals with their partition values, so backdate the removal of unmasked files.
-        let backdated = self.replaces_unmasked_rows(entry)?.then_some(0);
-        let removed = self.files().filter(|file| !after.contains(&self.path_of(file))).map(|file| {
-            let removal = file.remove_action(true);
-            Ok(Action::Remove(Remove { deletion_timestamp: backdated.or(removal.deletion_timestamp), ..removal }))
-        });
+        let removed = self.files().filter(|file| !after.contains(&self.path_of(file)));
+        let removed = removed.map(|file| Ok(Action::Remove(file.remove_action(true))));
         let mut actions = added.chain(removed).collect::<Result<Vec<_>>>()?;
         let kept = StoredTableMetadata::text(&entry.table, entry.run.mask_record().as_deref());
         let columns = || entry.table.columns.iter().filter(|column| !column.absent);
@@ -201,7 +197,7 @@ impl DeltaLog {
         let removes_files = actions.iter().any(|action| matches!(action, Action::Remove(_)));
         let mode = if removes_files { SaveMode::Overwrite } else { SaveMode::Append };
         let old = self.table(&entry.table.name)?.map(|(table, _)| table.columns).unwrap_or_default();
-        let is_as_before = |column: &veilflow_connectors::Column| {
+        let is_as_before = |column: &Column| {
             old.iter().any(|old| {
                 (&old.name, old.ty.arrow(), old.nullable, old.absent)
                     == (&column.name, column.ty.arrow(), column.nullable, false)
@@ -246,26 +242,33 @@ impl DeltaLog {
         })
     }
 
-    /// Whether committing the entry removes all existing rows, and masks or excludes a column that is unmasked in them.
+    /// Whether committing the entry removes all existing rows, and may hide values that they have in the clear.
     pub fn replaces_unmasked_rows(&self, entry: &Entry) -> Result<bool> {
         let Some((old, _)) = self.table(&entry.table.name)? else { return Ok(false) };
-        let was_unmasked =
-            |name: &str| old.column_index(name).is_some_and(|at| !old.columns[at].is_masked && !old.columns[at].absent);
+        let hides_more = |new: &Column| {
+            old.column(&new.name).filter(|old| !old.absent).is_some_and(|old| match &old.partial_rules {
+                Some(_) => new.absent || new.is_masked && new.partial_rules != old.partial_rules,
+                None => !old.is_masked && (new.is_masked || new.absent),
+            })
+        };
         let kept: HashSet<&String> = entry.files.iter().map(|file| &file.path).collect();
-        Ok(entry.table.columns.iter().any(|column| (column.is_masked || column.absent) && was_unmasked(&column.name))
-            && !self.paths().any(|path| kept.contains(&path)))
+        Ok(entry.table.columns.iter().any(hides_more) && !self.paths().any(|path| kept.contains(&path)))
     }
 
     /// Removes every trace of deleted rows: their files, their folders, and the log entries with their statistics and
-    /// partition values. An empty commit supersedes the commit that deleted the rows.
+    /// partition values. A commit with no files supersedes the commit that deleted the rows.
     pub async fn purge_history(&self, store: &Store) -> Result<()> {
         let objects = store.list(&self.folder).await?;
         let replaced = Self::open(store, &self.folder).await?;
-        let empty_write = DeltaOperation::Write { mode: SaveMode::Append, partition_by: None, predicate: None };
-        replaced.commit(Commit::Change(Vec::new(), empty_write.into())).await?;
+        let metadata = replaced.state.as_ref().ok_or_else(|| self.error("it has no version"))?.metadata().clone();
+        // A checkpoint keeps the removals of this period, with their partition values.
+        let forgetful =
+            metadata.clone().add_config_key("delta.deletedFileRetentionDuration".into(), "interval 0 seconds".into());
+        replaced.set_metadata(forgetful.map_err(|error| self.error(error))?).await?;
         let mut table = DeltaTable::new(self.store.clone());
         table.load().await.map_err(|error| self.error(error))?;
         checkpoints::create_checkpoint(&table, None).await.map_err(|error| self.error(error))?;
+        Self::open(store, &self.folder).await?.set_metadata(metadata).await?;
         let kept: HashSet<String> = replaced.paths().collect();
         let is_old = |path: &object_store::path::Path| match path.as_ref().contains("_delta_log/") {
             true => path.filename() != Some("_last_checkpoint"),
@@ -279,6 +282,11 @@ impl DeltaLog {
             }
         }
         Ok(())
+    }
+
+    async fn set_metadata(&self, metadata: Metadata) -> Result<()> {
+        let write = DeltaOperation::Write { mode: SaveMode::Append, partition_by: None, predicate: None };
+        self.commit(Commit::Change(vec![Action::Metadata(metadata)], write.into())).await
     }
 
     /// The id that the table got when it was created.

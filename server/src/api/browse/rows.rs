@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::{IntoParams, ToSchema};
-use veilflow_engine::connectors::{Column, Type, best_match, quote, texts};
+use veilflow_engine::connectors::{Column, Table, Type, best_match, quote, texts};
 use veilflow_engine::{Error, Options, RunError, import_filter, query};
 
 use super::catalog::ColumnInfo;
@@ -47,6 +47,22 @@ impl OpenSources {
         }
         Ok(rows)
     }
+}
+
+/// The columns that give rows with the same sort value the same order on every page. Without a key, they are all that
+/// every system can sort.
+fn tie_breakers(table: &Table) -> Vec<&str> {
+    let can_sort = |&index: &usize| {
+        let column = &table.columns[index];
+        let is_text = |name: &str| ["char", "text"].iter().any(|word| name.to_lowercase().contains(word));
+        match column.ty {
+            Type::Text { .. } => column.native.iter().all(|native| is_text(&native.type_name)),
+            Type::Boolean | Type::Uuid | Type::Date | Type::Timestamp { .. } | Type::Float { .. } => true,
+            ref ty => ty.is_exact_number(),
+        }
+    };
+    let indexes = table.row_key().unwrap_or_else(|| (0..table.columns.len()).filter(can_sort).collect());
+    indexes.into_iter().map(|index| &*table.columns[index].name).collect()
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -96,7 +112,13 @@ async fn data(
             })
             .transpose()?;
         let order = order.map(|column| {
-            format!("ORDER BY {} {}", quote(column), if sorting.ascending == Some(false) { "DESC" } else { "ASC" })
+            let direction = if sorting.ascending == Some(false) { "DESC" } else { "ASC" };
+            let others = tie_breakers(definition).into_iter().filter(|name| name != column && names.contains(name));
+            format!(
+                "ORDER BY {} {direction}{}",
+                quote(column),
+                others.map(|name| format!(", {}", quote(name))).collect::<String>()
+            )
         });
         let name: Vec<String> =
             definition.name.schema.iter().chain([&definition.name.name]).map(|part| quote(part)).collect();

@@ -70,7 +70,7 @@ function UserDialog({ existing, onClose }: { existing?: User; onClose: () => voi
           required={!existing}
           description={
             existing
-              ? "Leave empty to keep it. Changing it ends the user's sessions, but their API tokens stay valid."
+              ? "Leave empty to keep it. Changing it ends the user's sessions and API tokens."
               : "8 characters or more."
           }
           {...text("password")}
@@ -91,7 +91,7 @@ function UserDialog({ existing, onClose }: { existing?: User; onClose: () => voi
       {existing && (
         <Checkbox
           label="Disabled"
-          description="They cannot log in, and their tokens and schedules stop."
+          description="They cannot log in, their tokens stop working, and their schedules are paused."
           {...flag("disabled")}
         />
       )}
@@ -106,7 +106,7 @@ export function UsersPage() {
   const remove = ({ id, name }: User) =>
     open(Confirmation, {
       title: `Remove ${name}?`,
-      text: "The user's tokens are also removed, and their schedules no longer run. Their saved items are kept, and admins can see them.",
+      text: "The user's tokens are also removed, and their schedules are paused. Their saved items are kept, and admins can see them.",
       confirmLabel: "Remove",
       onConfirm: () => api.DELETE("/users/{id}", byId(id)),
       invalidates: ["users"],

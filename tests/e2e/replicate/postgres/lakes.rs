@@ -138,6 +138,31 @@ fn no_version_of_a_delta_table_keeps_a_column_that_is_newly_masked_or_excluded()
     }
 }
 
+#[test]
+fn a_stricter_rule_leaves_no_real_value_in_a_delta_tables_files_or_log() {
+    let source = Database::with(
+        r#"CREATE TABLE t (id int PRIMARY KEY, land text, d jsonb);
+           INSERT INTO t SELECT g, 'canary' || g, '{"x": "a", "y": "secret"}' FROM generate_series(1, 2) g"#,
+    );
+    let replica = Replica::new(&source.url(), "lake", ", format: delta, partition_by: [land], compression: none", "");
+    let holds = |text: &str| {
+        replica.folder.python(&format!(
+            "import pathlib\nprint(any(b'{text}' in file.read_bytes() for file in pathlib.Path('lake').rglob('*') if file.is_file()))"
+        ))
+    };
+    for (rules, gone) in [("", "nothing"), (", t.d.y: hash", "secret"), (", t.d.y: hash, t.land: hash", "canary")] {
+        replica.set(&format!("unlisted: keep\nmask: {{t.d.x: hash{rules}}}"));
+        replica.catch_up().exits(0);
+        assert_eq!(holds(gone), "False");
+        source.sql("UPDATE t SET id = id + 2");
+        replica.catch_up().exits(0);
+    }
+    assert_eq!(
+        with_delta_rs(&replica, "query('SELECT sum(id) FROM t'), list(table.metadata().configuration)"),
+        "15 ['veilflow.table']"
+    );
+}
+
 mod hive {
     use super::*;
     use crate::systems::hive::Database as Hive;

@@ -244,6 +244,33 @@ fn a_harmless_looking_new_column_waits_for_its_rule_through_any_edit() {
 }
 
 #[test]
+fn a_replica_of_the_first_release_goes_on_and_gets_the_whole_schema() {
+    let rules = "mask: {member.email: email}\nunlisted: keep\nreplicate: {on_schema_change: suspend}";
+    let (replica, source, target) = begun(
+        "CREATE TYPE state AS ENUM ('new'); CREATE TABLE team (id serial PRIMARY KEY, s state);
+         CREATE TABLE member (id int PRIMARY KEY, team int REFERENCES team, email text); CREATE VIEW v AS TABLE member;
+         INSERT INTO team (s) VALUES ('new'); INSERT INTO member VALUES (1, 1, 'ana@example.org'), (2, 1, 'bo@example.org')",
+        rules,
+    );
+    let schema = target.dump(&["--schema-only"]);
+    let state = target.sql("SELECT string_agg(left(piece, -1), '' ORDER BY piece_no) FROM _veilflow.cdc_state");
+    let state: serde_json::Value = serde_json::from_str(&state).unwrap();
+    let mut released = include_str!("version_1.sql")
+        .replace("$TASK", &target.sql("SELECT task_name FROM _veilflow.cdc_status"))
+        .replace("$POSITION", &target.sql("SELECT source_position FROM _veilflow.cdc_status"))
+        .replace("$LINEAGE", state["source_lineage"].as_str().unwrap())
+        .replace("$FLOW", state["flow_hash"].as_str().unwrap());
+    for name in ["member", "team", "v"] {
+        released = released.replace(&format!("${name}"), &source.sql(&format!("SELECT '{name}'::regclass::oid")));
+    }
+    target.sql(&format!("DROP SCHEMA _veilflow CASCADE; DROP TABLE member, team CASCADE; DROP TYPE state; {released}"));
+    source.sql("DELETE FROM member WHERE id = 2");
+    replica.catch_up().exits(0);
+    assert_eq!(target.sql("TABLE v"), "1|1|ioj@zlvycox.org");
+    assert_eq!(target.dump(&["--schema-only"]), schema);
+}
+
+#[test]
 fn another_key_is_refused() {
     let (replica, ..) = &begun(PEOPLE, RULES);
     let mut other = replica.folder.command(&["replicate", "replica.yaml", "--until-caught-up"]);

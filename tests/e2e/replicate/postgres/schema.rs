@@ -102,7 +102,7 @@ fn follows(script: &str, changes: &[&str], query: &str) {
 
 #[test]
 fn keys_keep_their_options_and_views_arrive_under_new_names() {
-    for options in ["", ", map: {u: person}", ", column_map: {tag.name: label}"] {
+    for options in ["", ", map: {u: person}", ", column_map: {tag.name: label, doc.id: did}"] {
         follows_with(
             options,
             "CREATE TABLE u (tenant int, id int, PRIMARY KEY (tenant, id)); CREATE TABLE tag (id int PRIMARY KEY, name text);
@@ -127,7 +127,8 @@ fn a_partition_keeps_the_foreign_keys_that_it_alone_has() {
     follows(
         "CREATE TABLE c (id int PRIMARY KEY); CREATE TABLE p (id int PRIMARY KEY, c int) PARTITION BY LIST (id);
          CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1); CREATE TABLE p2 PARTITION OF p DEFAULT;
-         ALTER TABLE p1 ADD FOREIGN KEY (c) REFERENCES c",
+         ALTER TABLE p1 ADD FOREIGN KEY (c) REFERENCES c; CREATE UNIQUE INDEX ON p2 (c);
+         CREATE TABLE r (id int PRIMARY KEY REFERENCES p2 (c))",
         &[
             "INSERT INTO p VALUES (2, 7)",
             "ALTER TABLE c ADD CHECK (id > 0)",
@@ -197,4 +198,57 @@ fn a_partial_backup_is_left_out_and_a_table_with_common_names_is_not() {
     source.sql("CREATE TABLE deal_bak AS SELECT id, code FROM deal; ALTER TABLE deal_bak ADD PRIMARY KEY (id)");
     replica.catch_up().exits(1).says("working copy of deal");
     assert!(!target.dump(&[]).contains("canary"));
+}
+
+#[test]
+fn a_default_that_came_without_a_load_can_go_again() {
+    follows(
+        "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)",
+        &[
+            "ALTER TABLE t ADD x int DEFAULT 3; CREATE VIEW v AS SELECT x FROM t",
+            "ALTER TABLE t DROP x CASCADE",
+            "ALTER TABLE t ADD y int DEFAULT 3",
+            "ALTER TABLE t ALTER y DROP DEFAULT",
+        ],
+        "TABLE t",
+    );
+}
+
+const VIEWED: &str = "CREATE TABLE other (id int PRIMARY KEY); CREATE TABLE t (id int PRIMARY KEY, a text);
+    INSERT INTO t VALUES (1, 'canary1'), (2, 'canary2'); CREATE MATERIALIZED VIEW m AS TABLE t; CREATE UNIQUE INDEX ON m (a)";
+
+#[test]
+fn a_materialized_view_that_cannot_be_refreshed_is_emptied_and_counts_as_suspended() {
+    let (replica, _source, target) = begun(VIEWED, "");
+    replica.set("mask: {t.a: {policy: constant, value: x}}");
+    replica.catch_up().exits(1).says("m is suspended");
+    target.try_sql("TABLE m").exits(3).says("not been populated");
+}
+
+#[test]
+fn a_table_that_the_flow_no_longer_includes_is_dropped() {
+    let (replica, source, target) = begun(VIEWED, "");
+    replica.set("access: {skip: [t]}");
+    replica.catch_up().exits(0).says("no longer includes");
+    assert_eq!(target.sql("SELECT to_regclass('t'), to_regclass('m')"), "|");
+    replica.set("");
+    replica.catch_up().exits(0);
+    source.agrees_with(&target, "TABLE m ORDER BY 1");
+}
+
+#[test]
+fn a_table_that_succeeds_a_masked_one_does_not_show_what_that_one_hid() {
+    for change in [
+        "CREATE TABLE o2 (LIKE o INCLUDING ALL); INSERT INTO o2 TABLE o; DROP TABLE o; ALTER TABLE o2 RENAME TO o",
+        "ALTER TABLE o DETACH PARTITION o1; ALTER TABLE o1 DROP CONSTRAINT fk; DROP TABLE o",
+    ] {
+        let (replica, source, target) = begun(
+            "CREATE TABLE u (id int PRIMARY KEY); CREATE TABLE o (id int PRIMARY KEY, u int CONSTRAINT fk REFERENCES u) PARTITION BY LIST (id);
+             CREATE TABLE o1 PARTITION OF o DEFAULT; INSERT INTO u VALUES (123456); INSERT INTO o VALUES (1, 123456)",
+            "mask: {u.id: format_preserving}",
+        );
+        source.sql(change);
+        replica.catch_up().exits(1).says(".u was masked");
+        assert!(!target.dump(&[]).contains("123456"));
+    }
 }
