@@ -94,6 +94,9 @@ pub trait ReplicaFolder: Send + Sync {
     /// Reads some columns of all entries in a table's change log. The load has only those columns.
     async fn read_entries(&self, load: &Load) -> Result<Batches>;
 
+    /// Removes all entries in a table's change log.
+    async fn remove_entries(&self, table: &TableName) -> Result<()>;
+
     /// Adds a file to a table's change log, replacing any file left by an unfinished attempt at the same round.
     async fn append(&self, load: &Load, round: u64, batches: Batches) -> Result<()>;
 }

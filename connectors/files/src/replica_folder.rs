@@ -5,7 +5,7 @@ use crate::scan::read_files;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use veilflow_connectors::recast::{recast, recast_load};
-use veilflow_connectors::{Batches, Load, ReplicaFolder, Result, Scan};
+use veilflow_connectors::{Batches, Load, ReplicaFolder, Result, Scan, TableName};
 
 use crate::layout::folder_name;
 use crate::{Format, Lease, StoreLocation, WriteOptions, write_files};
@@ -51,6 +51,10 @@ impl ReplicaFolder for LakeReplicaFolder {
         let files = open_files(&stored.table.name, files.collect(), cipher, budget).await?;
         let range = 0..files.len();
         Ok(recast(read_files(files, &Scan::of_load(&stored), (range, 0), budget), &stored, load, Default::default()))
+    }
+
+    async fn remove_entries(&self, table: &TableName) -> Result<()> {
+        self.place.open()?.remove_matching(&folder_name(table), |path| path.extension() == Some("parquet")).await
     }
 
     async fn append(&self, load: &Load, round: u64, batches: Batches) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use veilflow_connectors::sql::{literal, quote};
-use veilflow_connectors::{CommitOutcome, Definition, DefinitionKind, Diagnostic, Result};
+use veilflow_connectors::{CommitOutcome, Definition, DefinitionKind, Diagnostic, Mode, Result};
 
 use crate::connect::{RESET_TO_CLIENT_DEFAULTS, Session, Steps, steps_for};
 use crate::create::{self, ADD_EXTENSION_SCHEMAS, try_in_savepoint};
@@ -48,6 +48,7 @@ pub async fn publish(
     move_into_place(session, schema_plan, &mut warnings).await?;
     let functions = schema_plan.created().filter(|definition| has_text_body(definition));
     session.run_all(published_steps(schema_plan, functions)).await?;
+    session.run_all(statistics_updates(schema_plan)).await?;
     warnings.extend(sequences::advance(session, load_plan, is_resumed).await?);
     warnings.extend(rebuild.restore(session, load_plan).await?);
     // An unqualified name must resolve to the copied table, not to a table in another schema of the target.
@@ -78,6 +79,16 @@ pub async fn publish(
         session.run(PRINTING_SETTINGS).await?;
     }
     Ok(CommitOutcome { load_counts: tallies, warnings })
+}
+
+/// A refilled table keeps its statistics, whose samples may be real values from before a column had its rule.
+fn statistics_updates(schema_plan: &SchemaPlan) -> Steps {
+    let loads = schema_plan.work.loads.iter().enumerate().filter(|_| schema_plan.work.options.mode == Mode::Replace);
+    let refilled = loads.filter(|(index, _)| !schema_plan.is_new(*index)).map(|(_, load)| &load.table);
+    let masked = refilled.filter(|table| table.columns.iter().any(|column| column.is_masked || column.absent));
+    masked
+        .map(|table| (format!("analyze {}", table.name), format!("ANALYZE {}", quoted(&target_name(table)))))
+        .collect()
 }
 
 /// The statements of definitions, with the names that apply after all objects have been moved.

@@ -149,7 +149,8 @@ impl Editor for SqliteEditor {
 
     async fn become_replica(&mut self) -> Result<bool> {
         self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false).map_err(driver_error)?;
-        Ok(true)
+        // A dropped table's rows would otherwise stay in the file.
+        self.execute("PRAGMA secure_delete = ON").await.map(|()| true)
     }
 
     fn control_table(&self, name: &str) -> String {

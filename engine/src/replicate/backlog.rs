@@ -2,8 +2,10 @@
 //!
 //! All slices are read at the round's snapshot and written in its one transaction, so the commit is the same as ever.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 
+use futures::FutureExt;
 use veilflow_connectors::{CatchUp, WatchedTable};
 use veilflow_planner::Plan;
 
@@ -11,8 +13,9 @@ use super::review::ReplicatedTable;
 use super::{Replicator, no_changes, rows};
 use crate::RunError;
 
-/// Small enough that the target starts soon, and large enough that a slice's statements cost little.
-pub const SLICE_CHANGES: u64 = 40_000;
+/// The least size of a slice. A slice grows for as long as the target writes the one before it, since a larger one
+/// visits each of a table's pages less often.
+pub const SLICE_CHANGES: u64 = 20_000;
 
 /// What a round has read from the log.
 pub struct ReadLog {
@@ -42,6 +45,7 @@ impl Replicator<'_> {
                 let keys = unwritten.get(&tracked(table).watched.serial);
                 keys.is_none_or(|keys| rows::keys_to_look_up(&plan.tables[table.index], keys).is_some())
             });
+            let is_writing = Cell::new(true);
             let write = async {
                 let changes = sliced.iter().filter_map(|table| {
                     let watched = &tracked(table).watched;
@@ -51,10 +55,16 @@ impl Replicator<'_> {
             };
             let mut slice = no_changes(self.options);
             let read = async {
-                let read = self.log.catch_up(&*plan.source, watched, &mut slice, SLICE_CHANGES);
-                if position.is_none() { read.await.map(Some) } else { Ok(None) }
+                while position.is_none() {
+                    let enough_changes = slice.changes + SLICE_CHANGES;
+                    match self.log.catch_up(&*plan.source, watched, &mut slice, enough_changes).await {
+                        Ok(CatchUp::Unfinished) if is_writing.get() => {}
+                        outcome => return outcome.map(Some),
+                    }
+                }
+                Ok(None)
             };
-            let (written, read) = futures::join!(write, read);
+            let (written, read) = futures::join!(write.inspect(|_| is_writing.set(false)), read);
             unwritten = self.touched.merge_from(slice);
             // A row may take a unique value from one in a later slice. Writing all changes at once settles that, or
             // else reports the error.

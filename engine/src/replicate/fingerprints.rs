@@ -32,6 +32,14 @@ pub struct ColumnFingerprint {
 }
 
 impl Fingerprint {
+    /// The names of this table's columns that the other one fills by other rules, or from another column.
+    pub fn columns_with_other_values<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let differs = |column: &&ColumnFingerprint| {
+            other.columns.iter().any(|other| other.name == column.name && other.values != column.values)
+        };
+        self.columns.iter().filter(differs).map(|column| &*column.name)
+    }
+
     /// Whether the two tables are defined alike, whatever their rows are.
     pub fn has_definition_of(&self, other: &Self) -> bool {
         let definitions = |table: &Self| -> Vec<_> {

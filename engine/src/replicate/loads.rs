@@ -138,6 +138,10 @@ impl Replicator<'_> {
         if self.sink.is_change_log() {
             for table in &due {
                 let tracked = &mut self.state.schema.tables[table.state_index];
+                if tracked.has_exposed_entries {
+                    self.sink.remove_entries(&table.made.0).await?;
+                }
+                tracked.has_exposed_entries = false;
                 tracked.is_loaded = true;
                 tracked.is_behind = true;
                 self.touched.add(tracked.watched.serial, None);
@@ -209,6 +213,9 @@ impl Replicator<'_> {
         let gone = abandoned.iter().copied().chain(first_dropped..self.state.schema.tables.len());
         for state_index in recreated.chain(gone).collect::<Vec<_>>() {
             let Some((name, _)) = self.state.schema.tables[state_index].made.clone() else { continue };
+            if abandoned.contains(&state_index) {
+                self.sink.remove_entries(&name).await?;
+            }
             match self.sink.drop_table(&name).await {
                 Err(error) if state_index < first_dropped => {
                     return self.suspend_at(state_index, error).map(|()| false);

@@ -67,6 +67,8 @@ pub struct ReplicateOptions {
 struct Replicator<'a> {
     /// The flow, with its mode set to `replace`.
     flow: Flow,
+    /// Whether the flow, as it is written, may replace tables that others have made.
+    may_replace: bool,
     policy: Replication,
     options: &'a Options,
     log: Box<dyn ChangeLog>,
@@ -220,6 +222,10 @@ impl<'a> Replicator<'a> {
             let help = "use the original key, or run with `--remove` and start again with mode `replace`";
             return Err(RunError::refusal("the replica was masked with another key", help));
         }
+        if *state.schema.is_change_log.get_or_insert(sink.is_change_log()) != sink.is_change_log() {
+            let message = "the target's `format` has changed since the replica began";
+            return Err(RunError::refusal(message, "restore it, or run with `--remove` and use a new folder"));
+        }
         let endpoint = flow.source().ok_or_else(|| Error::internal("no source"))?;
         let source = endpoint.open_source(options.budget().with_max_workers(1)).await?;
         if source.lineage() != state.schema.source_lineage {
@@ -236,6 +242,7 @@ impl<'a> Replicator<'a> {
         monitor.opened(&sink.control.task, state.schema.tables.iter().any(|table| table.is_loaded));
         let mut replicator = Self {
             flow: flow.clone().with_replace_mode(),
+            may_replace: flow.replaces(),
             policy: flow.replication.clone().unwrap_or_default(),
             options,
             log,

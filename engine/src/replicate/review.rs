@@ -36,6 +36,7 @@ impl Replicator<'_> {
         lost_hidden_column: &[bool],
     ) -> Result<Vec<ReplicatedTable>, RunError> {
         let target = &plan.targets[0];
+        let is_new_flow = schema.flow_hash != self.flow.hash;
         let state_indexes: HashMap<TableName, usize> =
             schema.tables.iter().map(|table| table.watched.name.clone()).zip(0..).collect();
         for (name, finding) in &plan.failed_tables {
@@ -48,6 +49,11 @@ impl Replicator<'_> {
         let mut replicated = Vec::new();
         let rebuilds_tables = target.target.capabilities().rebuilds_tables;
         let has_begun = schema.tables.iter().any(|table| table.made.is_some());
+        let made_names: HashSet<TableName> =
+            self.state.schema.tables.iter().filter_map(|table| Some(table.made.as_ref()?.0.clone())).collect();
+        // The first start has checked the target, and a change log only adds files.
+        let guards_names = !(made_names.is_empty() || self.may_replace || self.sink.is_change_log());
+        let mut has_looked = false;
         for (index, obstacle) in routed.into_iter().zip(obstacles) {
             let table_plan = &plan.tables[index];
             let (Some(route), Some(load)) = (&target.routes[index], target.load(index)) else {
@@ -77,7 +83,7 @@ impl Replicator<'_> {
                 && (tracked.is_checked || self.flow.masks())
             {
                 let reason = format!(
-                    "{} was masked or excluded, and now has no rule; give it one, or restore the foreign key that its rule came from",
+                    "{} was masked or excluded, and now has no rule; give it one, which may be `keep`, or restore a foreign key that brought it",
                     table_plan.table.label(column)
                 );
                 self.hold_back(tracked, reason);
@@ -100,6 +106,13 @@ impl Replicator<'_> {
             let is_changed = tracked.made.as_ref().is_some_and(|made_before| *made_before != made);
             let without_rule = (0..table_plan.treatments.len()).filter(lacks_rule);
             let without_rule: Vec<String> = without_rule.map(|column| table_plan.table.label(column)).collect();
+            let mut is_taken = false;
+            if guards_names && tracked.suspended.is_none() && !made_names.contains(&made.0) {
+                if !std::mem::replace(&mut has_looked, true) {
+                    self.sink.forget_tables();
+                }
+                is_taken = self.sink.has_table(&made.0).await?;
+            }
             let table_error = match without_rule.split_first() {
                 Some((first, others)) => Some(Error::new(
                     format!(
@@ -107,6 +120,10 @@ impl Replicator<'_> {
                         others.iter().map(|other| format!(", nor has {other}")).joined("")
                     ),
                     "add a rule to the flow, or `keep` to copy the column, and start again",
+                )),
+                None if is_taken => Some(Error::new(
+                    format!("the target has a table {} that this replica did not make", made.0),
+                    "drop or rename it, or use mode `replace`, and resume the table",
                 )),
                 None if is_changed && tracked.is_checked && self.policy.on_schema_change != OnSchemaChange::Apply => {
                     let help = "resume the table, which recreates it in the target";
@@ -173,7 +190,14 @@ impl Replicator<'_> {
                 let is_recomputed = matches!(table_plan.treatments[column], Treatment::Recomputed);
                 tracked_column.was_hidden = Some(is_hidden(column) || is_recomputed && inputs.any(is_hidden));
             }
-            tracked.is_loaded &= !(is_changed || is_redefined && rebuilds_tables);
+            // Only a load renews what the target keeps beside the rows, such as statistics and earlier versions.
+            let old_fingerprint = tracked.fingerprint.iter();
+            let with_new_values: Vec<&str> =
+                old_fingerprint.flat_map(|old| old.columns_with_other_values(&fingerprint)).collect();
+            let hides = |name: &&str| load.table.column(name).is_some_and(|column| column.is_masked || column.absent);
+            tracked.has_exposed_entries |=
+                is_new_flow && self.sink.is_change_log() && with_new_values.iter().any(hides);
+            tracked.is_loaded &= !(is_changed || is_redefined && rebuilds_tables) && with_new_values.is_empty();
             tracked.fingerprint = Some(fingerprint);
             tracked.is_checked = true;
             tracked.contents = contents;

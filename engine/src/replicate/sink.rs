@@ -113,6 +113,28 @@ impl ReplicaSink {
         Ok(self.tables.as_deref().unwrap_or_default())
     }
 
+    /// Whether the target now has a table, and not a view, of this name.
+    pub async fn has_table(&mut self, table: &TableName) -> Result<bool> {
+        let name = self.name_in_copy(table);
+        match self.tables().await {
+            Err(error) if error.kind == ErrorKind::EmptyLocation => Ok(false),
+            tables => Ok(match_table_names(&[name], tables?)[0].is_some_and(|table| !table.is_view)),
+        }
+    }
+
+    /// Makes the next question about the target's tables look at the target again.
+    pub fn forget_tables(&mut self) {
+        self.tables = None;
+    }
+
+    /// Removes a table's entries from a change log.
+    pub async fn remove_entries(&self, table: &TableName) -> Result<()> {
+        match self.replica_folder.as_deref().filter(|folder| folder.is_change_log()) {
+            Some(folder) => folder.remove_entries(table).await,
+            None => Ok(()),
+        }
+    }
+
     /// Whether the target has a key of this name on this table.
     pub async fn has_foreign_key(&mut self, key: &ReplicaKey) -> Result<bool> {
         let table = match_table_names(std::slice::from_ref(&key.table), self.tables().await?)[0];

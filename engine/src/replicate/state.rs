@@ -34,6 +34,9 @@ pub struct SchemaState {
     /// The foreign keys that the replicator has added to the target, or was about to.
     #[serde(default)]
     pub foreign_keys: Vec<ReplicaKey>,
+    /// Whether the target is a change log rather than a copy. `None` if that is not known yet.
+    #[serde(default)]
+    pub is_change_log: Option<bool>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -64,6 +67,9 @@ pub struct TrackedTable {
     /// Whether the table has been reported as left out of the rounds.
     #[serde(default)]
     pub is_held_back: bool,
+    /// Whether the table's change log may have values that the flow now hides.
+    #[serde(default)]
+    pub has_exposed_entries: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

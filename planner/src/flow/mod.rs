@@ -172,6 +172,10 @@ impl Flow {
         self
     }
 
+    pub fn replaces(&self) -> bool {
+        self.targets.iter().all(|target| target.options.mode == veilflow_connectors::Mode::Replace)
+    }
+
     pub fn only_target(&self) -> Option<Arc<dyn veilflow_connectors::Endpoint>> {
         self.targets.first().filter(|_| self.targets.len() == 1).map(|target| target.endpoint.value.clone())
     }

@@ -131,6 +131,10 @@ impl TargetPlanner<'_> {
         let mut work = TargetWork { loads, definitions, options, ..self.work.clone() };
         let mut replica_keys = Vec::new();
         if self.replica.is_some() {
+            if work.options.follow_schema == veilflow_connectors::FollowSchema::Never {
+                let help = "remove it; `replicate.on_schema_change` can ignore changes, or suspend their tables";
+                findings.error(None, "a replica cannot keep `follow_schema: false`", help);
+            }
             replica_keys = replica::adapt(&mut work, &*target);
             if let Some(loaded) = &self.goal.tables_to_load {
                 let is_loaded = self.prepared_tables.values().map(|prepared| loaded.contains(&prepared.table.name));

@@ -243,8 +243,19 @@ impl Migration {
                     DefinitionKind::Type | DefinitionKind::Domain => !self.is_held_by_others(key),
                     kind => kind.is_routine(),
                 };
-                self.wanted.contains_key(key)
-                    || self.record.0.contains_key(key) && self.actual.get(key).is_some_and(holds_no_rows)
+                let is_recorded = self.record.0.contains_key(key);
+                match (self.wanted.get(key), self.actual.get(key)) {
+                    // The replicator answers for its tables, which an earlier release made with no record.
+                    (Some(wanted), Some(actual)) if !is_recorded => {
+                        wanted.kind == actual.kind
+                            && matches!(
+                                actual.kind,
+                                DefinitionKind::Table | DefinitionKind::Type | DefinitionKind::Domain
+                            )
+                    }
+                    (Some(_), _) => true,
+                    (None, actual) => is_recorded && actual.is_some_and(holds_no_rows),
+                }
             }
             FollowSchema::Never => false,
         }
@@ -360,6 +371,7 @@ impl Migration {
         }
         let help = match self.follows {
             _ if wanted.is_fixed => "change it in the target, or drop it there",
+            FollowSchema::Loaded => "drop it in the target, so that the replica can make the source's",
             FollowSchema::Never => "`follow_schema: false` keeps it as it is",
             _ if self.mode != Mode::Replace => "only mode `replace` follows such a difference",
             _ => "set `follow_schema: true` on the target, to make it like the source's",
@@ -463,7 +475,9 @@ impl Migration {
                     && origin.is_some_and(|origin| origins.contains(origin))
                     && !(self.wanted.contains_key(&view.key) || self.removes(&view.key))
                     && needs.peek().is_some()
-                    && needs.all(|need| self.wanted.contains_key(&need.on) || self.removes(&need.on))
+                    && (needs.all(|need| self.wanted.contains_key(&need.on) || self.removes(&need.on))
+                        // A replica's load has only some of the flow's tables.
+                        || self.follows == FollowSchema::Loaded && view.parts.iter().any(|part| self.unmet_need(part).is_some()))
             };
             let Some(view) = self.actual.values().find(is_abandoned).cloned() else { return };
             self.drop(&view);

@@ -246,10 +246,14 @@ impl DeltaLog {
     pub fn replaces_unmasked_rows(&self, entry: &Entry) -> Result<bool> {
         let Some((old, _)) = self.table(&entry.table.name)? else { return Ok(false) };
         let hides_more = |new: &Column| {
-            old.column(&new.name).filter(|old| !old.absent).is_some_and(|old| match &old.partial_rules {
-                Some(_) => new.absent || new.is_masked && new.partial_rules != old.partial_rules,
-                None => !old.is_masked && (new.is_masked || new.absent),
-            })
+            [&*new.name, new.defined_name()]
+                .into_iter()
+                .filter_map(|name| old.column(name))
+                .filter(|old| !old.absent)
+                .any(|old| match &old.partial_rules {
+                    Some(_) => new.absent || new.is_masked && new.partial_rules != old.partial_rules,
+                    None => !old.is_masked && (new.is_masked || new.absent),
+                })
         };
         let kept: HashSet<&String> = entry.files.iter().map(|file| &file.path).collect();
         Ok(entry.table.columns.iter().any(hides_more) && !self.paths().any(|path| kept.contains(&path)))

@@ -1,5 +1,6 @@
 //! What a replica of PostgreSQL does with each kind of change and fault.
 
+mod edits;
 mod lakes;
 mod monitoring;
 mod schema;
