@@ -183,9 +183,11 @@ mod hive {
         let target = Hive::with(&["CREATE EXTERNAL TABLE other (id int) SKEWED BY (id) ON (1) STORED AS ORC"]);
         let replica = Replica::new(&source.url(), &target.url(), "", "replicate: {on_schema_change: suspend}");
         replica.catch_up().exits(0);
-        source.sql("UPDATE person SET n = 7 WHERE id = 1; DELETE FROM person WHERE id = 2; INSERT INTO other VALUES (1); ALTER TABLE stuck ADD x int");
-        let status = replica.with(&["--until-caught-up", "--json"]).exits(1).json();
-        assert_eq!(status["loaded_rows"], 1);
+        source
+            .sql("UPDATE person SET n = 7 WHERE id = 1; DELETE FROM person WHERE id = 2; INSERT INTO other VALUES (1)");
+        assert_eq!(replica.rows_loaded_to_catch_up(), 1);
+        source.sql("ALTER TABLE stuck ADD x int");
+        replica.catch_up().exits(1);
         let shown = target.run(&[
             "SELECT id, n FROM person",
             "SELECT * FROM other",
