@@ -1,5 +1,9 @@
 //! Decides how a run changes the schema of a target that already has objects.
 
+mod foreign_parts;
+mod recording;
+mod removals;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt;
 
@@ -7,8 +11,8 @@ use serde::Serialize;
 
 use super::outline::{Differences, digest};
 use super::record::Entry;
-use super::{Outline, Part, Record, RecordUpdate};
-use crate::{DefinitionKind, Dependency, Diagnostic, Load, Mode, TargetWork};
+use super::{Outline, Part, Record};
+use crate::{DefinitionKind, Diagnostic, Load, Mode, TargetWork};
 
 /// Which of a target's objects follow the source's schema.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -150,87 +154,6 @@ impl Migration {
             kind => kind.is_routine() && old.kind == kind && old.name == new.name,
         };
         self.dropped.iter().find(|old| precedes(&self.actual[*old]))
-    }
-
-    /// The parts that others have added to one of the target's objects.
-    fn foreign_parts<'a>(&self, actual: &'a Outline) -> impl Iterator<Item = &'a Part> {
-        let entry = self.record.0.get(&actual.key);
-        // An object that is adopted has no record, and all its parts are adopted with it.
-        let made: Option<HashSet<String>> = entry
-            .and_then(|entry| entry.made.as_ref())
-            .map(|made| made.iter().map(|part| part.label.clone()).collect());
-        let mut known: Vec<String> = entry.map(|entry| entry.foreign.clone()).unwrap_or_default();
-        // Users index their replicas, and did so before there was a record.
-        let indexes = actual.parts.iter().filter(|part| part.kind == DefinitionKind::Index);
-        known.extend(
-            indexes.filter(|_| entry.is_none() && self.follows == FollowSchema::Loaded).map(|part| part.label.clone()),
-        );
-        let is_replica = self.follows == FollowSchema::Loaded;
-        let parts = actual.parts.iter().filter(move |part| !(is_replica && is_added_in_place(part)));
-        parts.filter(move |part| made.as_ref().map_or(known.contains(&part.label), |made| !made.contains(&part.label)))
-    }
-
-    /// Like [`Self::foreign_parts`], without those that the source now has too.
-    fn extra_parts<'a>(&self, actual: &'a Outline) -> impl Iterator<Item = &'a Part> {
-        let wanted = self.wanted.get(&actual.key);
-        self.foreign_parts(actual).filter(move |part| wanted.and_then(|wanted| wanted.part(&part.label)).is_none())
-    }
-
-    /// The parts that others have added to a rebuilt object, and that the connector must add to the new one.
-    pub fn parts_to_restore<'a>(&self, actual: &'a Outline) -> Vec<&'a Part> {
-        let can_survive =
-            |part: &&Part| self.rebuilt.contains(&actual.key) && self.obstacle_to_restoring(part).is_none();
-        self.extra_parts(actual).filter(can_survive).collect()
-    }
-
-    fn obstacle_to_restoring(&self, part: &Part) -> Option<String> {
-        let is_lost = part.statements.is_empty().then(|| "it would be lost when its table is rebuilt".into());
-        is_lost.or_else(|| self.unmet_need(part))
-    }
-
-    fn unmet_need(&self, part: &Part) -> Option<String> {
-        part.needs.iter().find_map(|Dependency { on, column, .. }| {
-            let needed = self.actual.get(on).filter(|needed| self.removes(on) && !needed.is_container())?;
-            let Some(wanted) = self.wanted.get(on) else {
-                return Some(format!("it needs the {needed}, which the copy no longer has"));
-            };
-            let missing =
-                column.as_ref().filter(|name| needed.kind == DefinitionKind::Table && !wanted.has_column(name))?;
-            Some(format!("it needs {}.{missing}, which the copy no longer has", needed.name))
-        })
-    }
-
-    /// Reports what others have made in the target, and that would not survive the migration.
-    pub fn conflicts<'a>(&self, actual: impl Iterator<Item = &'a Outline>) -> Vec<Diagnostic> {
-        let mut diagnostics = Vec::new();
-        for outline in actual.filter(|_| self.removes_anything()) {
-            let mut refuse = |part: &Part, obstacle: String, help: &str| {
-                let message = format!("the target's {} is not from this flow, and {obstacle}", outline.describe(part));
-                diagnostics.push(Diagnostic::error(message, help));
-            };
-            if !self.removes(&outline.key) {
-                for (part, obstacle) in outline.parts.iter().filter_map(|part| Some((part, self.unmet_need(part)?))) {
-                    refuse(
-                        part,
-                        obstacle,
-                        "change it or drop it, or keep the target's schema with `follow_schema: false`",
-                    );
-                }
-            } else if self.follows != FollowSchema::All {
-                for part in self.extra_parts(outline) {
-                    let is_dropped =
-                        self.dropped.contains(&outline.key).then(|| format!("the source no longer has the {outline}"));
-                    if let Some(obstacle) = is_dropped.or_else(|| self.obstacle_to_restoring(part)) {
-                        refuse(
-                            part,
-                            obstacle,
-                            "drop it, or set `follow_schema: true` to have it dropped, or `false` to keep the target's schema",
-                        );
-                    }
-                }
-            }
-        }
-        diagnostics
     }
 
     fn is_followed(&self, key: &str) -> bool {
@@ -385,126 +308,6 @@ impl Migration {
         self.changes.push(SchemaChange { action: "rebuild", object: wanted.to_string(), reasons });
     }
 
-    fn recorded_tables(&self) -> impl Iterator<Item = (&String, &Entry)> {
-        self.record
-            .0
-            .iter()
-            .filter(|(key, _)| self.actual.get(*key).is_some_and(|actual| actual.kind == DefinitionKind::Table))
-    }
-
-    /// The origins of which this run's source has most tables.
-    fn similar_origins(&self) -> HashSet<&String> {
-        let mut balances: HashMap<&String, i64> = HashMap::new();
-        for (key, origin) in self.recorded_tables().filter_map(|(key, entry)| Some((key, entry.origin.as_ref()?))) {
-            *balances.entry(origin).or_default() += if self.wanted.contains_key(key) { 1 } else { -1 };
-        }
-        balances.into_iter().filter(|(_, balance)| *balance > 0).map(|(origin, _)| origin).collect()
-    }
-
-    /// The origins that stand for this run's source. A source that has moved, for example to another server, is known
-    /// by its name and its tables.
-    fn origins(&self) -> HashSet<&String> {
-        let name = |origin: &String| origin.rsplit(' ').next().map(String::from);
-        let has_moved =
-            |origin: &&String| self.follows == FollowSchema::All || name(origin) == self.origin.as_ref().and_then(name);
-        self.similar_origins().into_iter().filter(has_moved).chain(&self.origin).collect()
-    }
-
-    /// The origins of the tables that other sources keep in the target.
-    fn other_origins(&self) -> HashSet<&String> {
-        let origins = self.origins();
-        let others = self.recorded_tables().filter(|(key, _)| !self.wanted.contains_key(*key));
-        others.filter_map(|(_, entry)| entry.origin.as_ref()).filter(|origin| !origins.contains(origin)).collect()
-    }
-
-    /// An object that the source still has stays, even if this flow leaves it out, because another flow may copy it.
-    fn drop_vanished_objects(&mut self, work: &TargetWork) {
-        let (origins, similar) = (self.origins(), self.similar_origins());
-        let (mut vanished, mut doubtful) = (Vec::new(), Vec::new());
-        let may_drop = |key: &String| {
-            self.mode == Mode::Replace && (self.follows != FollowSchema::Loaded || self.is_followed(key))
-        };
-        for (key, entry) in self.record.0.iter().filter(|(key, _)| may_drop(key)) {
-            let Some((origin, actual)) = entry.origin.as_ref().zip(self.actual.get(key)) else { continue };
-            if self.wanted.contains_key(key) || work.source_ids.contains(&entry.source_id) {
-                continue;
-            }
-            let unseen = if actual.kind.is_routine() { UNSEEN_ROUTINES } else { UNSEEN_TABLES };
-            let (doubt, help) = match origins.contains(origin) {
-                true if work.source_ids.contains(unseen) => (
-                    "the source's user cannot see whether the source still has it",
-                    "drop it there, or grant that user its rights on the whole database",
-                ),
-                true => {
-                    vanished.push(actual.clone());
-                    continue;
-                }
-                false if similar.contains(origin) => (
-                    "it came from a source with another name, and this one lacks it",
-                    "drop it there if the two sources are the same",
-                ),
-                false => continue,
-            };
-            doubtful.push(Diagnostic::warning(format!("the target's {actual} stays as it is: {doubt}"), help));
-        }
-        self.diagnostics.extend(doubtful);
-        for outline in vanished {
-            if self.is_followed(&outline.key) {
-                self.drop(&outline);
-            } else {
-                self.list_unfollowed(&outline, vec!["the source no longer has it".into()]);
-            }
-        }
-    }
-
-    fn drop(&mut self, outline: &Outline) {
-        self.changes.push(SchemaChange { action: "drop", object: outline.to_string(), reasons: Vec::new() });
-        self.dropped.insert(outline.key.clone());
-    }
-
-    /// Drops the views that an earlier run made over this flow's tables alone, and that the flow now leaves out.
-    fn drop_abandoned_views(&mut self) {
-        while self.mode == Mode::Replace {
-            let origins = self.origins();
-            let is_abandoned = |view: &&Outline| {
-                let mut needs =
-                    view.parts.iter().flat_map(|part| &part.needs).filter(|need| need.on != view.key).peekable();
-                let origin = self.record.0.get(&view.key).and_then(|entry| entry.origin.as_ref());
-                matches!(view.kind, DefinitionKind::View | DefinitionKind::MaterializedView)
-                    && self.is_followed(&view.key)
-                    && origin.is_some_and(|origin| origins.contains(origin))
-                    && !(self.wanted.contains_key(&view.key) || self.removes(&view.key))
-                    && needs.peek().is_some()
-                    && (needs.all(|need| self.wanted.contains_key(&need.on) || self.removes(&need.on))
-                        // A replica's load has only some of the flow's tables.
-                        || self.follows == FollowSchema::Loaded && view.parts.iter().any(|part| self.unmet_need(part).is_some()))
-            };
-            let Some(view) = self.actual.values().find(is_abandoned).cloned() else { return };
-            self.drop(&view);
-        }
-    }
-
-    /// Drops the types that only the old versions of rebuilt tables use. A masked enum's labels are real values.
-    fn drop_unused_types(&mut self) {
-        let needs_of = |is_removed: bool| -> HashSet<&String> {
-            let objects = self.actual.values().filter(|actual| self.removes(&actual.key) == is_removed);
-            objects.flat_map(|actual| &actual.parts).flat_map(|part| &part.needs).map(|need| &need.on).collect()
-        };
-        let is_unused = |actual: &&Outline| {
-            actual.kind == DefinitionKind::Type
-                && self.is_followed(&actual.key)
-                && !self.wanted.contains_key(&actual.key)
-                && !self.removes(&actual.key)
-        };
-        let unused: Vec<Outline> = needs_of(true)
-            .difference(&needs_of(false))
-            .filter_map(|key| self.actual.get(*key))
-            .filter(is_unused)
-            .cloned()
-            .collect();
-        unused.iter().for_each(|outline| self.drop(outline));
-    }
-
     /// Warns of the copies that an earlier run made under other names. Another flow may still refresh them.
     fn list_earlier_names(&mut self) {
         let origins = self.origins();
@@ -617,62 +420,5 @@ impl Migration {
             object: wanted.to_string(),
             reasons: Vec::new(),
         }));
-    }
-
-    /// Returns how the record changes. `created` has the keys of the objects that the run has created, and `after` what
-    /// the target has now, if it has been read.
-    pub fn record_update(&self, created: &HashSet<String>, after: Option<&[Outline]>) -> RecordUpdate {
-        let mut update = RecordUpdate::default();
-        let other_origins = self.other_origins();
-        let after: Option<HashMap<&String, &Outline>> =
-            after.map(|after| after.iter().map(|outline| (&outline.key, outline)).collect());
-        update.deleted.extend(self.dropped.iter().cloned());
-        for (key, wanted) in &self.wanted {
-            let now = after.as_ref().and_then(|after| after.get(key));
-            let foreign: Vec<&Part> =
-                self.actual.get(key).map(|actual| self.extra_parts(actual).collect()).unwrap_or_default();
-            let without_foreign = |now: &Outline| {
-                now.parts.iter().filter(|part| foreign.iter().all(|other| other.label != part.label)).cloned().collect()
-            };
-            let made = now.copied().map(without_foreign);
-            let entry = self.record.0.get(key);
-            // No source may drop a function or a type that two of them bring.
-            let is_shared = |entry: &Entry| {
-                entry.origin.as_ref().map_or(!other_origins.is_empty(), |origin| other_origins.contains(origin))
-            };
-            let origin =
-                self.origin.clone().filter(|_| wanted.kind == DefinitionKind::Table || !entry.is_some_and(is_shared));
-            if created.contains(key) && (now.is_some() || after.is_none()) {
-                let mut entry = Entry::new(origin, wanted.source_id.clone(), wanted.parts.clone(), made);
-                entry.foreign.extend(foreign.iter().filter(|_| now.is_none()).map(|part| part.label.clone()));
-                update.write(key, &entry);
-            } else if let Some((entry, added)) = entry.zip(self.additions.get(key)) {
-                update.write(key, &self.with_additions(entry, wanted, added, made));
-            } else if let Some(entry) = entry
-                .filter(|entry| entry.origin != origin || entry.made.is_none() || entry.source_id != wanted.source_id)
-            {
-                let made = entry.made.clone().or_else(|| self.actual.get(key).map(without_foreign));
-                update.write(key, &Entry::new(origin, wanted.source_id.clone(), entry.wanted.clone(), made));
-            }
-        }
-        update
-    }
-
-    fn with_additions(&self, entry: &Entry, wanted: &Outline, added: &[Part], now: Option<Vec<Part>>) -> Entry {
-        let is_added = |part: &Part| added.iter().any(|other| other.label == part.label);
-        let recorded = |part: &Part| entry.wanted.iter().find(|old| old.label == part.label).cloned();
-        let kept = wanted.parts.iter().filter_map(|part| {
-            if is_added(part) || part.covers_columns() { Some(part.clone()) } else { recorded(part) }
-        });
-        let parts = kept.chain(entry.wanted.iter().filter(|old| wanted.part(&old.label).is_none()).cloned()).collect();
-        let before = self.actual.get(&wanted.key);
-        let is_new = |part: &Part| is_added(part) || before.and_then(|before| before.part(&part.label)).is_none();
-        let made = entry.made.as_ref().zip(now).map(|(made, now)| {
-            let earlier = |part: Part| {
-                if is_new(&part) { Some(part) } else { made.iter().find(|old| old.label == part.label).cloned() }
-            };
-            now.into_iter().filter_map(earlier).collect()
-        });
-        Entry::new(None, wanted.source_id.clone(), parts, made)
     }
 }
