@@ -31,7 +31,11 @@ impl Job {
     pub async fn plan(flow: Flow, purpose: Purpose, options: Options) -> Result<Self, RunError> {
         let started = Instant::now();
         let flow = plans::open(flow, purpose, &options).await?.resolve(None).await?;
-        Ok(Self { started, ..Self::new(&flow, Goal::new(purpose, options.depth()), options).await? })
+        let job = Self::new(&flow, Goal::new(purpose, options.depth()), options).await?;
+        if purpose == Purpose::Copy {
+            crate::replicate::refuse_tables_of_replicas(job.current_plan()).await?;
+        }
+        Ok(Self { started, ..job })
     }
 
     /// Lowers the flow to a plan, and checks its rows against the targets' preconditions, if there are any.

@@ -8,6 +8,14 @@ use crate::{Batches, Column, Error, Load, ROW_ID, ReplicaKey, Result, Table, quo
 /// The prefix of the control tables' names, in systems that keep them among the user's tables.
 pub const CONTROL_TABLE_PREFIX: &str = "_veilflow_cdc_";
 
+/// The control table that holds each replica's state, in pieces.
+pub const STATE_TABLE: &str = "state";
+
+/// A query for the pieces of all replicas' states. `table` is the SQL name of the [`STATE_TABLE`].
+pub fn state_query(table: &str) -> String {
+    format!("SELECT piece FROM {table} ORDER BY task_name, piece_no")
+}
+
 #[derive(Clone, Copy)]
 pub enum TransactionStep {
     Begin,

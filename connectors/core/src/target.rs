@@ -58,6 +58,11 @@ pub trait Target: Send + Sync {
         Default::default()
     }
 
+    /// The rows of [`crate::editor::state_query`], if this database has a replica's control tables.
+    async fn replica_state_pieces(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// `None` for a target that cannot hold a replica as files.
     fn lake(&self) -> Option<&dyn crate::LakeTarget> {
         None

@@ -7,8 +7,8 @@ use arrow::datatypes::Int64Type;
 use futures::TryStreamExt;
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::Type;
-use veilflow_connectors::sql::{Joined, quote};
-use veilflow_connectors::{Column, Error, Mode, Result, SemanticType, Source};
+use veilflow_connectors::sql::{Joined, literal, quote};
+use veilflow_connectors::{Column, Error, Mode, Result, SemanticType, Source, TableName};
 
 use crate::connect::Session;
 use crate::error::describe;
@@ -21,6 +21,8 @@ use crate::{STAGING, number_array, qualified};
 
 const PIECE_COLUMNS: &str = "(id int8, start int8, bytes bytea)";
 const PIECE_BYTES: usize = 256 << 10;
+/// Removing an object takes a lock. Objects beyond this limit are emptied, and left for vacuumlo.
+const MAX_OBJECTS_TO_REMOVE: usize = 1000;
 
 /// The query behind [`Source::large_objects`]. An empty object has one piece too.
 pub fn pieces(ids: &[u32]) -> String {
@@ -53,7 +55,7 @@ pub async fn fetch(session: &Session, schema_plan: &SchemaPlan, source: &dyn Sou
     }
     let query = format!(
         "DROP TABLE IF EXISTS {STAGING}.piece; CREATE UNLOGGED TABLE {STAGING}.piece {PIECE_COLUMNS};
-         SELECT to_json(array(SELECT DISTINCT id FROM ({wanted}) own(id) WHERE id > 0))"
+         SELECT to_json(array(SELECT DISTINCT id FROM ({wanted}) wanted(id) WHERE id > 0))"
     );
     let ids: Vec<u32> = session.json(&query).await?;
     let sink = session.copy_in(&format!("COPY {STAGING}.piece FROM STDIN (FORMAT binary)")).await.map_err(describe)?;
@@ -90,12 +92,16 @@ async fn replaceable(session: &Session, load_plan: &PostgresLoadPlan) -> Result<
         columns.map(|column| format!("SELECT {}::oid FROM {}", quote(&column.name), qualified(&table.name)))
     });
     let replaced: Vec<String> = tables.iter().flat_map(selects_for).chain(of_removed).collect();
-    if replaced.is_empty() {
+    let oids =
+        tables.iter().map(|existing| existing.relation.oid).chain(removed.iter().map(|(relation, _)| relation.oid));
+    unshared(session, &replaced, &number_array(oids)).await
+}
+
+/// A query for the objects that `selects` return and that no table outside the array `oids` refers to.
+async fn unshared(session: &Session, selects: &[String], oids: &str) -> Result<Option<String>> {
+    if selects.is_empty() {
         return Ok(None);
     }
-    let oids = number_array(
-        tables.iter().map(|existing| existing.relation.oid).chain(removed.iter().map(|(relation, _)| relation.oid)),
-    );
     let others = format!(
         "SELECT to_json(array(
             SELECT format(' EXCEPT SELECT %I::oid FROM ONLY %s', attname, c.oid::regclass)
@@ -106,13 +112,39 @@ async fn replaceable(session: &Session, load_plan: &PostgresLoadPlan) -> Result<
     );
     let others: Vec<String> = session.json(&others).await?;
     let owned = "SELECT oid FROM pg_largeobject_metadata WHERE pg_has_role(lomowner, 'USAGE')";
-    Ok(Some(format!("({}) INTERSECT {owned}{}", replaced.join(" UNION "), others.concat())))
+    Ok(Some(format!("({}) INTERSECT {owned}{}", selects.join(" UNION "), others.concat())))
+}
+
+/// Statements that empty the objects in `objects`, which has a column `id`, and remove those that are `unneeded`.
+fn discard(objects: &str, unneeded: &str) -> [String; 2] {
+    [
+        // 131072 is INV_WRITE, which opens the object for writing.
+        format!("SELECT count(lo_truncate(handle, 0) + lo_close(handle)) FROM {objects}, lo_open(id, 131072) handle"),
+        format!(
+            "SELECT count(lo_unlink(id)) FROM (SELECT id FROM {objects} WHERE {unneeded} LIMIT {MAX_OBJECTS_TO_REMOVE}) gone"
+        ),
+    ]
+}
+
+/// Removes the objects that only this table refers to, before it is dropped.
+pub async fn release(session: &Session, table: &TableName) -> Result<()> {
+    let relation = format!("to_regclass({})::oid", literal(&qualified(table)));
+    let selects = format!(
+        "SELECT to_json(array(
+            SELECT format('SELECT %I::oid FROM %s', attname, attrelid::regclass) FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+            WHERE attrelid = {relation} AND attnum > 0 AND 'oid'::regtype IN (t.oid, typbasetype)))"
+    );
+    let selects: Vec<String> = session.json(&selects).await?;
+    match unshared(session, &selects, &format!("ARRAY[{relation}]")).await? {
+        Some(query) => {
+            session.run_for("remove the large objects", discard(&format!("({query}) released(id)"), "true")).await
+        }
+        None => Ok(()),
+    }
 }
 
 /// Creates the staged large objects in the target. This must run before the existing tables are filled.
 pub async fn publish(session: &Session, load_plan: &PostgresLoadPlan) -> Result<()> {
-    /// Removing an object takes a lock. Objects beyond this limit are emptied, and left for vacuumlo.
-    const MAX_OBJECTS_TO_REMOVE: usize = 1000;
     let replaceable = replaceable(session, load_plan).await?;
     let mode = load_plan.schema_plan.work.options.mode;
     if replaceable.is_none() && columns(&load_plan.schema_plan).next().is_none() {
@@ -135,15 +167,12 @@ pub async fn publish(session: &Session, load_plan: &PostgresLoadPlan) -> Result<
         return Err(Error::new(message, "remove the unused ones with vacuumlo, or exclude the column"));
     }
     let is_copied = format!("EXISTS (SELECT FROM {pieces} WHERE piece.id::oid = released.id)");
+    let [empty, remove] = discard(&old, &format!("NOT {is_copied}"));
     let statements = [
         format!("DELETE FROM {pieces} WHERE {}", if mode == Mode::Append { exists } else { &is_unrelated }),
         format!("DELETE FROM {old} WHERE {} AND NOT {is_copied}", mode.adds()),
-        // 131072 is INV_WRITE, which opens the object for writing.
-        format!("SELECT count(lo_truncate(own, 0) + lo_close(own)) FROM {old}, lo_open(id, 131072) own"),
-        format!(
-            "SELECT count(lo_unlink(id)) \
-             FROM (SELECT id FROM {old} WHERE NOT {is_copied} LIMIT {MAX_OBJECTS_TO_REMOVE}) gone"
-        ),
+        empty,
+        remove,
         format!("SELECT count(lo_create(id::oid)) FROM {pieces} WHERE start = 0 AND NOT {exists}"),
         format!("SELECT count(lo_put(id::oid, start, bytes)::text) FROM {pieces}"),
     ];

@@ -265,6 +265,7 @@ impl Rebuild {
 /// built on it too. The session must be in a transaction.
 pub async fn drop_replica_table(session: &Session, table: &TableName) -> Result<()> {
     let before = outlines(&definitions::read_target(session, "true", true).await?, None);
+    crate::large_objects::release(session, table).await?;
     session.run(&format!("DROP TABLE IF EXISTS {} CASCADE", qualified(table))).await?;
     let after = outlines(&definitions::read_target(session, "true", true).await?, None);
     let after: HashMap<&String, &Outline> = after.iter().map(|outline| (&outline.key, outline)).collect();

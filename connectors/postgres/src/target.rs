@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use veilflow_connectors::editor::{STATE_TABLE, state_query};
 
 use async_trait::async_trait;
 use veilflow_connectors::error::fail_on_blocking;
@@ -110,6 +111,19 @@ impl Target for PostgresTarget {
         Ok(Arc::new(
             PostgresSource::open(self.server.sibling(), self.server.connect().await?, None, self.budget).await?,
         ))
+    }
+
+    async fn replica_state_pieces(&self) -> Result<Vec<String>> {
+        let is_readable = format!(
+            "SELECT to_json(count(*) > 0) FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE nspname = '_veilflow' AND relname = 'cdc_{STATE_TABLE}'
+               AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(pg_class.oid, 'SELECT')"
+        );
+        if !self.session.json::<bool>(&is_readable).await? {
+            return Ok(Vec::new());
+        }
+        let query = state_query(&format!("_veilflow.cdc_{STATE_TABLE}"));
+        self.session.json(&format!("SELECT to_json(array({query}))")).await
     }
 
     async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {

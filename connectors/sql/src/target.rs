@@ -1,6 +1,7 @@
 //! Implements [`Target`] for SQL databases.
 
 use std::sync::Arc;
+use veilflow_connectors::editor::{CONTROL_TABLE_PREFIX, STATE_TABLE, state_query};
 
 use async_trait::async_trait;
 use tokio::task::spawn_blocking;
@@ -8,6 +9,7 @@ use veilflow_connectors::{
     Budget, Endpoint, Result, Source, Staging, TableName, Target, TargetCapabilities, TargetCheck, TargetWork,
 };
 
+use crate::catalog::internal_tables;
 use crate::load_plan::{LoadPlan, target_table_name};
 use crate::staging::DatabaseStaging;
 use crate::{CurrentDatabase, Database, Dialect, Session, open};
@@ -70,6 +72,20 @@ impl Target for DatabaseTarget {
 
     fn name_in_copy(&self, table: &TableName) -> TableName {
         target_table_name(self.dialect, &self.current_database, table)
+    }
+
+    async fn replica_state_pieces(&self) -> Result<Vec<String>> {
+        let database = self.database.clone();
+        let read = move || {
+            let mut session = open(&*database.driver)?;
+            let name = format!("{CONTROL_TABLE_PREFIX}{STATE_TABLE}");
+            if !internal_tables(&mut *session)?.contains(&name) {
+                return Ok(Vec::new());
+            }
+            let query = state_query(&session.dialect().quote(&name));
+            Ok(session.texts(&query, 1)?.concat())
+        };
+        spawn_blocking(read).await?
     }
 
     async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {

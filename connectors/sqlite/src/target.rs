@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
+use veilflow_connectors::editor::{CONTROL_TABLE_PREFIX, STATE_TABLE, state_query};
 
 use async_trait::async_trait;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
@@ -65,6 +66,19 @@ impl Target for SqliteTarget {
 
     fn name_in_copy(&self, table: &TableName) -> TableName {
         TableName::bare(table.flat())
+    }
+
+    async fn replica_state_pieces(&self) -> Result<Vec<String>> {
+        let path = self.path.clone();
+        let read = move || {
+            let name = format!("{CONTROL_TABLE_PREFIX}{STATE_TABLE}");
+            let connection = open(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+            if !connection.table_exists(None, &*name).map_err(driver_error)? {
+                return Ok(Vec::new());
+            }
+            query_rows(&connection, &state_query(&name), [], |row| row.get(0)).map_err(driver_error)
+        };
+        if self.path.exists() { spawn_blocking(read).await? } else { Ok(Vec::new()) }
     }
 
     async fn check(&self, work: &Arc<TargetWork>) -> Result<TargetCheck> {

@@ -1,8 +1,11 @@
-//! Checks whether a flow can be replicated.
+//! Checks whether a flow can be replicated, and that other flows leave a replica alone.
 
-use veilflow_connectors::Mode;
-use veilflow_planner::{Findings, Flow, Goal, Purpose, Replica};
+use std::collections::HashSet;
 
+use veilflow_connectors::{Mode, TableName};
+use veilflow_planner::{Findings, Flow, Goal, Plan, Purpose, Replica};
+
+use super::control::stored_schemas;
 use super::{endpoints, rows};
 use crate::{Job, Options, RunError, plans};
 
@@ -50,4 +53,23 @@ pub async fn check(flow: &Flow, options: &Options, checks_target: bool) -> Resul
 /// Checks that a flow can be replicated, and returns its warnings. Writes nothing.
 pub async fn check_replication(flow: &Flow, options: &Options) -> Result<Findings, RunError> {
     check(flow, options, false).await.map(|(findings, _)| findings)
+}
+
+/// Refuses a run that would write to a replica's table. The replica would keep the run's rows, and take them for its own.
+pub(crate) async fn refuse_tables_of_replicas(plan: &Plan) -> Result<(), RunError> {
+    let mut findings = Findings::default();
+    for target in plan.targets.iter().filter(|target| target.work.options.mode != Mode::Create) {
+        let location = |name: &TableName| target.target.table_location(name);
+        let schemas = stored_schemas(&*target.target).await?;
+        let tables = schemas.iter().flat_map(|schema| &schema.tables);
+        let made: HashSet<String> = tables.filter_map(|table| Some(location(&table.made.as_ref()?.0))).collect();
+        let mut written = target.work.loads.iter().map(|load| location(&load.table.name));
+        if let Some(table) = written.find(|table| made.contains(table)) {
+            let help =
+                "use another target, or end the replica with `veilflow replicate --remove` and the replica's flow";
+            findings.error(None, format!("the target's table {table} belongs to a replica"), help);
+        }
+    }
+    findings.into_result()?;
+    Ok(())
 }

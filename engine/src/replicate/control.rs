@@ -6,7 +6,7 @@ use std::sync::Arc;
 use veilflow_connectors::editor::CONTROL_TABLE_PREFIX;
 use veilflow_connectors::sql::Joined;
 use veilflow_connectors::{
-    Column, Editor, Error, LakeTarget, Load, ReplicaFolder, Result, Table, TableName, Type, literal,
+    Column, Editor, Error, LakeTarget, Load, ReplicaFolder, Result, Table, TableName, Target, Type, literal,
 };
 
 use super::state::{SchemaState, State};
@@ -36,7 +36,7 @@ const TABLES: [(&str, &[(&str, u32)]); 6] = [
             ("lag_ms", 0),
         ],
     ),
-    ("state", &[TASK_COLUMN, ("piece_no", 0), ("piece", 1000)]),
+    (veilflow_connectors::editor::STATE_TABLE, &[TASK_COLUMN, ("piece_no", 0), ("piece", 1000)]),
     ("suspended_tables", &[TASK_COLUMN, ("table_name", 300), ("reason", 1000)]),
     ("apply_exceptions", EVENT_COLUMNS),
     ("ddl_history", EVENT_COLUMNS),
@@ -96,6 +96,21 @@ pub struct ControlStore {
 
 fn truncated_literal(text: &str, max_chars: usize) -> String {
     literal(&text.chars().filter(|character| *character != '\0').take(max_chars).collect::<String>())
+}
+
+fn joined(pieces: &[String]) -> String {
+    pieces.iter().map(|piece| piece.strip_suffix('.').unwrap_or(piece)).collect()
+}
+
+/// The states of all the replicas in a target, whatever their tasks are called.
+pub async fn stored_schemas(target: &dyn Target) -> Result<Vec<SchemaState>> {
+    if let Some(lake) = target.lake() {
+        let state = ControlStore::default().read_file(&*lake.replica_folder()).await?;
+        return Ok(Vec::from_iter(state.map(|state| state.schema)));
+    }
+    let json = joined(&target.replica_state_pieces().await?);
+    let documents = serde_json::Deserializer::from_str(&json).into_iter::<serde_json::Value>();
+    documents.map(|document| SchemaState::parse(document.unwrap_or_default().to_string().as_bytes())).collect()
 }
 
 impl ControlStore {
@@ -187,7 +202,7 @@ impl ControlStore {
         );
         let pieces = editor.texts(&pieces, 1).await?.concat();
         self.round = Some(round);
-        self.schema = pieces.iter().map(|piece| piece.strip_suffix('.').unwrap_or(piece)).collect();
+        self.schema = joined(&pieces);
         Ok(Some(State { position, round, schema: SchemaState::parse(self.schema.as_bytes())? }))
     }
 

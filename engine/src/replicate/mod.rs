@@ -28,6 +28,7 @@ use std::time::{Duration, Instant};
 
 use check::check;
 pub use check::check_replication;
+pub(crate) use check::refuse_tables_of_replicas;
 use chrono::Utc;
 pub use control::{Event, EventKind};
 use fault::{into_error, is_transient, outage_of};
@@ -279,6 +280,7 @@ impl<'a> Replicator<'a> {
             let table =
                 tables.find(|table| table.watched.name.to_string().eq_ignore_ascii_case(name)).ok_or_else(missing)?;
             table.resume();
+            table.hidden_as = None;
             table.is_loaded = false;
         }
         Ok(())

@@ -44,6 +44,12 @@ impl Replicator<'_> {
             self.suspend(&mut schema.tables[state_indexes[name]], error)?;
         }
         let routed: Vec<usize> = (0..plan.tables.len()).filter(|&index| target.routes[index].is_some()).collect();
+        let is_kept = |&index: &usize| schema.tables[state_indexes[&plan.tables[index].table.name]].made.is_some();
+        if is_new_flow && schema.tables.iter().any(|table| table.made.is_some()) && !routed.iter().any(is_kept) {
+            let message = "the target is a replica of other tables, all of which this flow would drop";
+            let help = "add these tables to the replica's flow, or end the replica with `--remove`";
+            return Err(RunError::refusal(message, help));
+        }
         let tables: Vec<&Table> = routed.iter().map(|&index| &*plan.tables[index].table).collect();
         let obstacles = self.log.check_followable(&tables).await?;
         let mut replicated = Vec::new();
@@ -62,6 +68,16 @@ impl Replicator<'_> {
             let state_index = state_indexes[&table_plan.table.name];
             let name = &table_plan.table.name;
             let tracked = &mut schema.tables[state_index];
+            let subset = &plan.subset.tables[index];
+            tracked.shows_all_rows = !subset.is_emptied && subset.filters.is_empty();
+            tracked.hidden_as.take_if(|_| !tracked.shows_all_rows);
+            if let Some(former_name) = &tracked.hidden_as {
+                let reason = format!(
+                    "its rows were left out when it was called {former_name}; skip it under its new name, or copy it with `--resume-table`"
+                );
+                self.hold_back(tracked, reason);
+                continue;
+            }
             if has_begun
                 && tracked.made.is_none()
                 && let Some(original) = shadows::original_of(plan, index, &self.state.schema)
@@ -147,7 +163,6 @@ impl Replicator<'_> {
                 self.record_event(EventKind::SchemaChange, name, details);
             }
             let rules: Vec<_> = table_plan.steps().map(rule_text).collect();
-            let subset = &plan.subset.tables[index];
             let hidden: Vec<bool> = (0..table_plan.treatments.len())
                 .filter(|&column| !tracked.columns[column].is_ignored)
                 .map(is_hidden)

@@ -70,6 +70,12 @@ pub struct TrackedTable {
     /// Whether the table's change log may have values that the flow now hides.
     #[serde(default)]
     pub has_exposed_entries: bool,
+    /// Whether the flow copies every row: it does not skip, empty or filter the table.
+    #[serde(default)]
+    pub shows_all_rows: bool,
+    /// The former name under which the flow hid the table's rows, once an edit of the flow has ended that name's effect.
+    #[serde(default)]
+    pub hidden_as: Option<TableName>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -155,7 +161,10 @@ impl SchemaState {
     /// Forgets earlier renames, so that the flow's names refer to the current names in the source.
     pub fn forget_renames(&mut self) {
         for table in &mut self.tables {
-            table.former_name = table.watched.name.clone();
+            let former_name = std::mem::replace(&mut table.former_name, table.watched.name.clone());
+            if former_name != table.watched.name && !table.shows_all_rows && !table.is_ignored {
+                table.hidden_as = Some(former_name);
+            }
             table.is_ignored = false;
             table.resume();
             for column in &mut table.columns {

@@ -76,3 +76,52 @@ fn what_others_have_made_is_not_replaced_by_the_sources_object_of_that_name() {
     replica.catch_up().exits(0);
     assert_eq!(target.sql("TABLE a; TABLE b; TABLE c; TABLE d"), "mine\nmine\nmine\nmine");
 }
+
+#[test]
+fn a_run_may_not_write_to_a_replicas_tables_until_the_replica_is_removed() {
+    let database = Database::new();
+    for (target, options) in [(&*database.url(), ""), ("out.db", ""), ("lake", ", format: delta")] {
+        let source = Database::with(SECRETS);
+        let replica = Replica::new(&source.url(), target, options, "mask: {t.a: hash}");
+        replica.catch_up().exits(0);
+        let flow = format!("source: {}\ntarget: {{url: '{target}', mode: replace{options}}}\n", source.url());
+        replica.folder.write("run.yaml", flow);
+        replica.folder.veilflow(&["run", "run.yaml"]).exits(2).says("belongs to a replica");
+        replica.with(&["--remove"]).exits(0);
+        replica.folder.veilflow(&["run", "run.yaml"]).exits(0);
+    }
+}
+
+#[test]
+fn a_table_whose_rows_a_pattern_hid_stays_out_after_a_rename_and_an_edit() {
+    for section in ["skip", "empty"] {
+        let flow = format!("access: {{{section}: ['t*']}}");
+        let (replica, source, target) = begun(&format!("{SECRETS}; CREATE TABLE t2 (z int PRIMARY KEY)"), &flow);
+        source.sql("ALTER TABLE t RENAME TO events");
+        replica.catch_up().exits(0);
+        replica.set(&format!("{flow}\nreplicate: {{interval: 1s}}"));
+        replica.catch_up().exits(1).says("when it was called t");
+        assert!(!target.dump(&[]).contains("canary"), "{section}");
+        replica.with(&["--until-caught-up", "--resume-table", "events"]).exits(0);
+        assert_eq!(target.sql("SELECT count(*) FROM events"), "30");
+    }
+}
+
+#[test]
+fn a_table_that_leaves_the_flow_takes_its_large_objects_with_it() {
+    let script = "CREATE TABLE t (id int PRIMARY KEY, body oid); CREATE TABLE k (id int PRIMARY KEY, logo oid);
+                  INSERT INTO t SELECT g, lo_from_bytea(0, 'canary') FROM generate_series(1, 2) g;
+                  INSERT INTO k SELECT * FROM t WHERE id = 1";
+    let (replica, _source, target) = begun(script, "");
+    replica.set("access: {skip: [t]}");
+    replica.catch_up().exits(0);
+    assert_eq!(target.sql("SELECT array_agg(oid) = (SELECT array_agg(logo) FROM k) FROM pg_largeobject_metadata"), "t");
+}
+
+#[test]
+fn a_flow_with_none_of_the_replicas_tables_is_not_taken_for_an_edit() {
+    let (replica, _source, target) = begun(SECRETS, "access: {skip: [k]}");
+    replica.set("access: {skip: [t]}");
+    replica.catch_up().exits(2).says("a replica of other tables");
+    assert_eq!(target.sql("SELECT count(*) FROM t"), "30");
+}

@@ -93,6 +93,7 @@ fn a_run_into_a_delta_table_does_not_bring_back_its_deleted_rows() {
     let replica = delta_replica(&source);
     source.sql("DELETE FROM t WHERE id < 10");
     replica.catch_up().exits(0);
+    replica.with(&["--remove"]).exits(0);
     for (id, mode) in [(1, "append"), (2, "merge"), (3, "replace")] {
         source.sql(&format!("INSERT INTO t VALUES ({id}, 'again')"));
         let flow = format!("source: {}\ntarget: {{url: lake, format: delta, mode: {mode}}}", source.url());
