@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use futures::{StreamExt, TryStreamExt, stream};
 use veilflow_connectors::{Budget, Column, Result, SemanticType, Source, Table, Type};
-use veilflow_udfs::{ColumnClassification, ColumnSample, ColumnSpec, PolicyTrait, Rule, TableProfile, TableSample};
+use veilflow_udfs::{
+    ColumnClassification, ColumnSample, ColumnSpec, DiscoveryPurpose, PolicyTrait, Rule, TableProfile, TableSample,
+};
 
 use crate::constraints::{column_spec, is_key_column};
 use crate::names::ColumnId;
@@ -49,6 +51,7 @@ impl Discoverer<'_> {
         &self,
         tables: &[(usize, &Table)],
         rule_of: &(dyn Fn(ColumnId) -> Option<Rule> + Sync),
+        purpose: DiscoveryPurpose,
     ) -> Result<Verdicts> {
         let positions: HashMap<usize, usize> = tables.iter().map(|(index, _)| *index).zip(0..).collect();
         let declared = self.relationships.iter().flat_map(Relationship::pairs);
@@ -99,21 +102,23 @@ impl Discoverer<'_> {
                 "set `source.header_row` to 0 if there is no header, or to 1 if that row is the header",
             ));
         }
-        let verdicts = tables.iter().zip(veilflow_udfs::discover(profiles)).flat_map(|(&(index, table), verdicts)| {
-            // An enum's labels are a fixed set, so an unsure verdict is cleared, unless it is for a trait or a name.
-            let adjust_for_enum = move |(verdict, position): (ColumnClassification, usize)| match verdict {
-                ColumnClassification::SensitiveColumn(sensitive_data)
-                    if table.columns[position].ty == Type::Enum
-                        && !sensitive_data.is_high_confidence
-                        && !Rule::from_value(&sensitive_data.rules[0])
-                            .is_ok_and(|rule| rule.has(PolicyTrait::Shuffles) || rule.has(PolicyTrait::FullName)) =>
-                {
-                    ((index, position), ColumnClassification::NoRuleNeeded)
-                }
-                verdict => ((index, position), verdict),
-            };
-            verdicts.into_iter().zip(0..).map(adjust_for_enum)
-        });
+        let verdicts =
+            tables.iter().zip(veilflow_udfs::discover(profiles, purpose)).flat_map(|(&(index, table), verdicts)| {
+                // An enum's labels are a fixed set, so an unsure verdict is cleared, unless it is for a trait or a name.
+                let adjust_for_enum = move |(verdict, position): (ColumnClassification, usize)| match verdict {
+                    ColumnClassification::SensitiveColumn(sensitive_data)
+                        if table.columns[position].ty == Type::Enum
+                            && !sensitive_data.is_high_confidence
+                            && !Rule::from_value(&sensitive_data.rules[0]).is_ok_and(|rule| {
+                                rule.has(PolicyTrait::Shuffles) || rule.has(PolicyTrait::FullName)
+                            }) =>
+                    {
+                        ((index, position), ColumnClassification::NoRuleNeeded)
+                    }
+                    verdict => ((index, position), verdict),
+                };
+                verdicts.into_iter().zip(0..).map(adjust_for_enum)
+            });
         Ok(verdicts.collect())
     }
 }

@@ -8,7 +8,8 @@ use datafusion_expr::{ColumnarValue, ScalarUDF, Volatility, create_udf};
 use tokio::sync::OnceCell;
 use veilflow_connectors::{Column, Error, ErrorKind, Source, Table, Type};
 use veilflow_udfs::{
-    ColumnClassification, Kind, Mask, MaskError, PathContext, PolicyTrait, Rule, UnlistedPath, ValueScreen,
+    ColumnClassification, DiscoveryPurpose, Kind, Mask, MaskError, PathContext, PolicyTrait, Rule, UnlistedPath,
+    ValueScreen,
 };
 
 use crate::constraints::column_spec;
@@ -87,7 +88,7 @@ impl UnlistedChecker<'_> {
             Treatment::Copied => None,
             _ => Rule::named("keep").ok(),
         };
-        self.discoverer.discover(&tables, &rule_of).await
+        self.discoverer.discover(&tables, &rule_of, DiscoveryPurpose::Check).await
     }
 }
 

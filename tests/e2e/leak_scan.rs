@@ -67,3 +67,16 @@ fn one_value_among_many_is_found_in_little_memory() {
     let run = folder.veilflow(&["run", "flow.yaml", "--verify", "--memory", "128M"]);
     run.exits(0).says("orders.ref holds real values of people.login in 1 place");
 }
+
+#[test]
+fn a_name_is_found_in_either_order_and_around_an_initial() {
+    for label in ["for CANARYSON, Ngozi", "for Ngozi T. Canaryson"] {
+        let folder = shop(50);
+        folder.execute("in.db", &format!("UPDATE orders SET label = '{label}' WHERE id = 1"));
+        folder.write("flow.yaml", format!("{FLOW}  orders.label: {{policy: regex_replace, pattern: box}}\n"));
+        folder
+            .veilflow(&["run", "flow.yaml", "--verify"])
+            .exits(2)
+            .says("orders.label holds real values of people.first");
+    }
+}

@@ -98,6 +98,17 @@ impl WordBuffer {
     }
 }
 
+/// Returns the two words around each middle initial, as `James Wilson` for `James T. Wilson`, if there is one.
+fn without_middle_initials(text: &str) -> Option<String> {
+    let is_initial = |&dot: &usize| {
+        matches!(text.as_bytes()[..dot], [.., b'a'..=b'z' | 0x80.., b' ', b'A'..=b'Z']) && text[dot..].starts_with(". ")
+    };
+    let around = |dot: usize| [text[..dot - 2].rsplit(' ').next(), text[dot + 2..].split(' ').next()];
+    let words: Vec<&str> =
+        memchr::memchr_iter(b'.', text.as_bytes()).filter(is_initial).flat_map(around).flatten().collect();
+    (!words.is_empty()).then(|| words.join(" "))
+}
+
 fn without_leading_zeros(letters: &[u8]) -> &[u8] {
     &letters[letters.iter().take_while(|&&byte| byte == b'0').count()..]
 }
@@ -194,7 +205,16 @@ impl FingerprintFilter {
         if text.len() < *LENGTHS.start() {
             return;
         }
-        letters.read(&unescaped(text));
+        let text = unescaped(text);
+        letters.read(&text);
+        self.find_word_runs(letters, &mut found);
+        if let Some(shorter) = without_middle_initials(&text) {
+            letters.read(&shorter);
+            self.find_word_runs(letters, &mut found);
+        }
+    }
+
+    fn find_word_runs(&self, letters: &WordBuffer, found: &mut impl FnMut(Fingerprint)) {
         let WordBuffer { bytes, word_ends } = letters;
         let mut word_start = 0;
         for (word, &word_end) in word_ends.iter().enumerate() {

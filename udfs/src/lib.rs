@@ -47,8 +47,8 @@ mod written_date;
 pub use column_spec::{ColumnSpec, Kind};
 pub use custom::check_format;
 pub use discovery::{
-    ColumnClassification, ColumnSample, DocumentClassification, SensitiveData, TableProfile, TableSample, TableSubject,
-    ValueScreen, discover,
+    ColumnClassification, ColumnSample, DOUBTFUL_SCORE, DiscoveryPurpose, DocumentClassification, Evidence,
+    SensitiveData, TableProfile, TableSample, TableSubject, ValueScreen, column_evidence, could_identify, discover,
 };
 pub use distinctive::{Fingerprint, FingerprintFilter, WordBuffer};
 pub use key::{Key, KeyError};

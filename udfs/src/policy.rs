@@ -169,9 +169,9 @@ impl Setup<'_> {
         self.part(&rule, column_spec)
     }
 
-    /// Builds the mask for one part of the value, such as a JSON path.
+    /// Builds the mask for one part of the value, such as a JSON path. In a document, `by` names another member.
     pub fn part(&self, rule: &Rule, column_spec: &ColumnSpec) -> Result<Mask, RuleError> {
-        match rule.row_columns().next() {
+        match rule.row_columns().find(|(option, _)| *option != "by" || self.column_spec.kind == Kind::Nested) {
             Some((option, _)) => {
                 Err(RuleError::new(format!("`{option}` works only in a column's own rule"), "leave it out"))
             }

@@ -1,6 +1,10 @@
 //! Generates email addresses that match the masked name, are unique, and can never receive mail.
 
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
 use arrow::array::{ArrayRef, AsArray};
+use veilflow_data::{FIRST_NAME, LAST_NAME, LOCALES};
 
 use crate::cipher::Prf;
 use crate::format::rewrite_valid;
@@ -8,11 +12,9 @@ use crate::person_name::{is_family_name, is_given_name};
 use crate::policies::{first_name, last_name};
 use crate::policy::{Kernel, Masked, Scrambler, Setup};
 use crate::text::{plain_letters, unpadded, unpadded_rows};
-use crate::words::{NARROW_COLUMN_HELP, Picker};
+use crate::words::{NARROW_COLUMN_HELP, Picker, locale};
 use crate::{MaskError, RuleError};
 
-/// RFC 2606 reserves this top-level domain.
-const TOP_LEVEL_DOMAIN: &str = ".example";
 /// 17 letters hold 79 bits, enough to keep a billion addresses distinct even if they have the same name.
 const HOST_LETTERS: usize = 17;
 const MIN_HOST_LETTERS: usize = 4;
@@ -22,6 +24,10 @@ pub struct ReservedEmail {
     given: Picker,
     family: Picker,
     host: Prf,
+    /// A domain that RFC 2606 reserves, with a dot before it.
+    domain: &'static str,
+    /// The locale's names that have accents, by the ways in which an address spells them.
+    accented: &'static HashMap<String, &'static str>,
     fallback: Scrambler,
     length: usize,
     host_letters: usize,
@@ -30,19 +36,22 @@ pub struct ReservedEmail {
 }
 
 impl ReservedEmail {
-    pub fn new(setup: &Setup) -> Result<Self, RuleError> {
-        let fixed = "a@".len() + TOP_LEVEL_DOMAIN.len();
+    pub fn new(setup: &Setup, domain: &'static str) -> Result<Self, RuleError> {
+        let fixed = "a@".len() + domain.len();
         setup.require_width(fixed + MIN_HOST_LETTERS, NARROW_COLUMN_HELP)?;
         let length = setup
             .rule
             .count("length")
             .unwrap_or(DEFAULT_EMAIL_LENGTH)
-            .min(setup.column_spec.max_chars.unwrap_or(usize::MAX));
+            .min(setup.column_spec.max_chars.unwrap_or(usize::MAX))
+            .max(fixed + MIN_HOST_LETTERS);
         let picker = |lists| Picker::new(lists, lists.words.name, setup);
         Ok(Self {
             given: picker(&first_name::WORDS)?,
             family: picker(&last_name::WORDS)?,
             host: setup.prf("reserved email")?,
+            domain,
+            accented: accented_names(LOCALES.iter().position(|&name| name == locale(setup.rule)).unwrap_or(0)),
             fallback: setup.scrambler("email")?,
             length,
             host_letters: (length - fixed).min(HOST_LETTERS),
@@ -50,6 +59,25 @@ impl ReservedEmail {
             is_padded: setup.column_spec.is_padded,
         })
     }
+
+    /// The name as a column of names would have it, so that both are masked alike.
+    fn with_accents<'a>(&self, name: &'a str) -> &'a str {
+        self.accented.get(name).copied().unwrap_or(name)
+    }
+}
+
+fn accented_names(locale: usize) -> &'static HashMap<String, &'static str> {
+    static NAMES: [OnceLock<HashMap<String, &str>>; 4] = [const { OnceLock::new() }; 4];
+    NAMES[locale].get_or_init(|| {
+        let names = || [&FIRST_NAME, &LAST_NAME].into_iter().flat_map(|list| list.texts[locale].lines());
+        let mut accented = HashMap::new();
+        for name in names().filter(|name| !name.is_ascii()) {
+            let umlauts = [("ä", "ae"), ("ö", "oe"), ("ü", "ue")].into_iter();
+            let spelled_out = umlauts.fold(name.to_lowercase(), |name, (umlaut, pair)| name.replace(umlaut, pair));
+            accented.extend([name, &spelled_out].map(|spelling| (plain_letters(spelling).collect(), name)));
+        }
+        accented
+    })
 }
 
 /// Returns the words of the local part that are most likely to be the given name and the surname.
@@ -74,8 +102,8 @@ impl Kernel for ReservedEmail {
         let values = values.as_string::<i32>();
         let mut folded = String::new();
         let names: Vec<_> = unpadded_rows(values).map(names_in).collect();
-        let given = self.given.pick(names.iter().map(|(given, _)| *given));
-        let family = self.family.pick(names.iter().map(|(_, family)| *family));
+        let given = self.given.pick(names.iter().map(|(given, _)| self.with_accents(given)));
+        let family = self.family.pick(names.iter().map(|(_, family)| self.with_accents(family)));
         let hosts =
             self.host.draw(unpadded_rows(values).map(|value| self.host.folded_block(value, &mut folded)).collect());
         let rows: Vec<_> = values.iter().zip(0..).map(|(value, row)| value?.contains('@').then_some(row)).collect();
@@ -88,7 +116,7 @@ impl Kernel for ReservedEmail {
                 let letters = |word| plain_letters(word).filter(char::is_ascii_alphabetic);
                 let start = text.len();
                 text.extend(letters(given[row].word).chain(['.']).chain(letters(family[row].word)));
-                text.truncate(start + self.length - self.host_letters - TOP_LEVEL_DOMAIN.len() - 1);
+                text.truncate(start + self.length - self.host_letters - self.domain.len() - 1);
                 text.truncate(text.trim_end_matches('.').len());
                 text.push('@');
                 // Addresses that differ only in case or trailing spaces get results that differ only in the host's
@@ -104,7 +132,7 @@ impl Kernel for ReservedEmail {
                     text.push(char::from(if capitals & 1 == 1 { b'A' } else { b'a' } + (draw % 26) as u8));
                     (draw, capitals) = (draw / 26, capitals >> 1);
                 }
-                text.push_str(TOP_LEVEL_DOMAIN);
+                text.push_str(self.domain);
             },
         )
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
+use arrow::array::{Array, ArrayBuilder, ArrayRef, AsArray, StringArray, StringBuilder};
 
 use crate::text::{rewrite, truncate_chars};
 use crate::{Mask, MaskError};
@@ -20,17 +20,25 @@ pub(crate) struct Splicer<'a, T> {
     masks: &'a [Mask],
     pieces: Vec<Piece<T>>,
     columns: Vec<StringBuilder>,
+    /// For each mask that reads another value, that value for each of its pieces.
+    inputs: Vec<StringBuilder>,
 }
 
 impl<'a, T> Splicer<'a, T> {
     pub fn new(masks: &'a [Mask]) -> Self {
-        Self { masks, pieces: Vec::new(), columns: masks.iter().map(|_| StringBuilder::with_capacity(0, 0)).collect() }
+        let builders = || masks.iter().map(|_| StringBuilder::with_capacity(0, 0)).collect();
+        Self { masks, pieces: Vec::new(), columns: builders(), inputs: builders() }
     }
 
     /// Queues a range of a row to be replaced by the masked `text`. Pieces must be added in order, and not overlap.
     pub fn add(&mut self, row: usize, range: Range<usize>, mask: usize, text: &str, note: T) {
         self.columns[mask].append_value(text);
         self.pieces.push(Piece { row, range, mask: Some(mask), note });
+    }
+
+    /// Gives a mask the other value that it reads. Call it for all of the mask's pieces, or for none.
+    pub fn add_input(&mut self, mask: usize, input: Option<&str>) {
+        self.inputs[mask].append_option(input);
     }
 
     /// Queues a range of a row to be replaced using only its note.
@@ -50,10 +58,12 @@ impl<'a, T> Splicer<'a, T> {
         max_chars: Option<usize>,
         write: impl Fn(&T, Option<&str>, &mut String),
     ) -> Result<ArrayRef, MaskError> {
-        let columns = self.columns.iter_mut().zip(self.masks);
-        let masked: Vec<ArrayRef> = columns
-            .map(|(column, mask)| mask.apply(&arrow::array::ArrayBuilder::finish(column), &[]))
-            .collect::<Result<_, _>>()?;
+        let apply = |((column, input), mask): ((&mut StringBuilder, &mut StringBuilder), &Mask)| {
+            let row = Vec::from_iter((!input.is_empty()).then(|| ArrayBuilder::finish(input)));
+            mask.apply(&ArrayBuilder::finish(column), &row)
+        };
+        let columns = self.columns.iter_mut().zip(&mut self.inputs).zip(self.masks);
+        let masked: Vec<ArrayRef> = columns.map(apply).collect::<Result<_, _>>()?;
         let mut masked: Vec<_> = masked.iter().map(|column| column.as_string::<i32>().iter()).collect();
         let mut pieces = self.pieces.iter().peekable();
         rewrite(values, |row, _, text| {

@@ -160,7 +160,9 @@ pub fn unescaped(text: &str) -> Cow<'_, str> {
     if memchr::memchr3(b'%', b'\\', b'&', text.as_bytes()).is_none() {
         return text.into();
     }
-    let decoded = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
+    // A URL inside a URL's parameter is encoded twice.
+    let text = text.replace("%25", "%");
+    let decoded = percent_encoding::percent_decode_str(&text).decode_utf8_lossy();
     let entity = |name: &str| quick_xml::escape::resolve_predefined_entity(name).or(Some(" "));
     let decoded = quick_xml::escape::unescape_with(&decoded, entity).unwrap_or(Cow::Borrowed(&decoded));
     let mut parts = decoded.split('\\');

@@ -186,6 +186,15 @@ impl WrittenDate {
         self.parts[2].is_some()
     }
 
+    /// If this is a bare year, and `date` lies in it, returns the year in which `date` lies after `step` days.
+    pub fn year_following(&self, date: &Self, step: i64) -> Option<i32> {
+        let year = |day: i64| NaiveDate::from_epoch_days(day.try_into().ok()?).map(|date| date.year());
+        let is_year_of_date = matches!(self.parts, [Some((Part::Year, _)), None, None])
+            && date.is_complete()
+            && year(self.day) == year(date.day);
+        year(date.day + step).filter(|_| is_year_of_date)
+    }
+
     /// Appends `text` with its date moved by `step` days. A bare year moves by up to three years more than `step`,
     /// because otherwise nearly every value would move by exactly one year.
     pub fn write_moved(&self, text: &str, step: i64, moved: &mut String) {

@@ -12,7 +12,7 @@ use serde::Serialize;
 use tokio_util::task::AbortOnDropHandle;
 use veilflow_connectors::{Batches, Chunk, Column, Error, Result, Source, Table, Type};
 use veilflow_planner::{ColumnAction, Findings, Plan, RuleStep, TablePlan, Treatment, decoded_scan, is_key_column};
-use veilflow_udfs::{PolicyTrait, Rule, searchable_text};
+use veilflow_udfs::{PolicyTrait, Rule, could_identify, searchable_text};
 
 use crate::session::{PhysicalPlan, read_chunk};
 
@@ -186,7 +186,16 @@ async fn scan_tasks(
     Ok(rows.chunks().map(|batches| (batches, visit.clone() as _)).collect())
 }
 
-/// Joins each row's first and last name with a space.
+/// A rule that only removes values says nothing of their kind, and is often used for traits, which many rows share.
+fn identifying_values(values: &ArrayRef, is_removed: bool) -> Result<ArrayRef> {
+    if !is_removed {
+        return Ok(values.clone());
+    }
+    let texts = searchable_text(values).map_err(Error::internal)?;
+    Ok(Arc::new(texts.iter().map(|text| text.filter(|text| could_identify(text))).collect::<StringArray>()))
+}
+
+/// Joins each row's two names with a space.
 fn full_names(first: &ArrayRef, last: &ArrayRef) -> Result<ArrayRef> {
     let first = searchable_text(first).map_err(Error::internal)?;
     let last = searchable_text(last).map_err(Error::internal)?;
@@ -229,7 +238,10 @@ impl Scanner<'_> {
         };
         let fully_masked: Vec<_> = fully_masked
             .into_iter()
-            .map(|column| (add_column(column), self.add_origin(table.table.label(column))))
+            .map(|column| {
+                let is_removed = table.treatments[column].steps().iter().all(|step| step.rule.makes_nulls());
+                (add_column(column), self.add_origin(table.table.label(column)), is_removed)
+            })
             .collect();
         let are_scalar = |(first, last): &(usize, usize)| {
             [first, last].iter().all(|&&column| !table.table.columns[column].ty.is_nested())
@@ -251,19 +263,20 @@ impl Scanner<'_> {
         }
         let search = self.search.clone();
         let add = move |batch: &RecordBatch| {
-            fully_masked
-                .iter()
-                .try_for_each(|&(position, origin)| search.add_real(origin, batch.column(position), None))?;
+            for &(position, origin, is_removed) in &fully_masked {
+                search.add_real(origin, &identifying_values(batch.column(position), is_removed)?, None)?;
+            }
             for &(first, last, origin) in &names {
-                search.add_real(origin, &full_names(batch.column(first), batch.column(last))?, None)?;
+                for (one, other) in [(first, last), (last, first)] {
+                    search.add_real(origin, &full_names(batch.column(one), batch.column(other))?, None)?;
+                }
             }
             for (position, inputs, mask, origin) in &documents {
                 let row: Vec<ArrayRef> = inputs.iter().map(|&input| batch.column(input).clone()).collect();
                 let parts = mask.masked_parts(batch.column(*position), &row).map_err(Error::internal)?;
-                parts
-                    .iter()
-                    .filter(|(rule, _)| rule.hides_identifiers())
-                    .try_for_each(|(_, values)| search.add_real(*origin, values, None))?;
+                for (rule, values) in parts.iter().filter(|(rule, _)| rule.hides_identifiers()) {
+                    search.add_real(*origin, &identifying_values(values, rule.makes_nulls())?, None)?;
+                }
             }
             Ok(())
         };

@@ -11,6 +11,7 @@ use std::fmt::Write;
 
 use serde_json::json;
 use veilflow_connectors::{Budget, Connector, Endpoint, Environment, Error, Mode, Result, Source, Table};
+use veilflow_udfs::DiscoveryPurpose;
 
 use crate::discovery::Discoverer;
 use crate::finding::Placed;
@@ -101,7 +102,7 @@ async fn draft_sections(
     let relationships = resolve(confirmed.iter(), selection);
 
     let discoverer = Discoverer { source, selection, relationships: &relationships, budget };
-    let mut verdicts = discoverer.discover(&tables, &|_| None).await?;
+    let mut verdicts = discoverer.discover(&tables, &|_| None, DiscoveryPurpose::Draft).await?;
     let mut emptied =
         Vec::from_iter(tables::to_empty(&tables, &relationships).into_iter().filter(|index| excepted.insert(*index)));
     emptied.sort();

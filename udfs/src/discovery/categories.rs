@@ -67,7 +67,7 @@ fn is_identifier(profile: &Profile) -> bool {
 
 /// Accepts common words too, because a weak password can be one.
 fn could_be_secret(profile: &Profile) -> bool {
-    is_identifier(profile)
+    is_identifier(profile) && !(profile.shape == Shape::Number && profile.any(|value| value.contains('.')))
         || profile.shape == Shape::Text && !profile.is_low_cardinality() && profile.any(|value| value.len() > 5)
 }
 
@@ -117,7 +117,11 @@ pub static EMAIL: Category = Category {
         "email addresses",
         Always,
         |profile| has_words(profile) && (profile.shape == Shape::Empty || profile.any(|value| value.contains('@'))),
-        &[r#"{"policy": "email", "domain": "reserved"}"#, r#"{"policy": "email", "domain": "keep"}"#],
+        &[
+            r#"{"policy": "email", "domain": "reserved"}"#,
+            r#"{"policy": "email", "domain": "example.com"}"#,
+            r#"{"policy": "email", "domain": "keep"}"#,
+        ],
     )
 };
 pub static IP: Category = Category {

@@ -1,13 +1,14 @@
 //! Decides whether a column or a path may be copied, by looking for evidence that it is personal or secret.
 
 use super::categories::*;
-use super::content::{could_be_name, is_full_name, is_phone, is_street, is_unlisted_name};
+use super::content::{could_be_name, is_full_name, is_phone, is_street, is_unlisted_name, names_person_in_sentence};
 use super::names::{Mention, Name, Role};
 use super::profile::{Profile, Shape};
-use super::vocabulary::{CODES, IDS, LISTS, NUMBERS, PAPERS, PEOPLE, THINGS, TITLES};
+use super::subject::{HeadNoun, head};
+use super::vocabulary::{CODES, IDS, LISTS, NAME_COLUMNS, NUMBERS, PAPERS, PEOPLE, THINGS, TITLES};
 use super::{TableSubject, Topic};
 use crate::Kind;
-use crate::person_name::is_given_name;
+use crate::person_name::{is_family_name, is_given_name};
 use crate::text::is_among;
 
 pub const VERSIONS: &str = "version ver build release";
@@ -37,6 +38,20 @@ pub fn is_object_id(value: &str) -> bool {
 
 pub fn unsure(category: &'static Category) -> Option<Detection> {
     Some(Detection { category, evidence: String::new(), is_sure: false })
+}
+
+/// The category for text of which nothing more is known.
+pub fn text_category(profile: &Profile) -> &'static Category {
+    match profile.shape {
+        Shape::Document => &DOCUMENT,
+        Shape::Encoded => &ENCODED,
+        Shape::Prose => &PROSE,
+        _ if profile.at_least_percent(60, could_be_name) => &FULL_NAME,
+        _ if profile.kind == Kind::Other => &OPAQUE,
+        _ if profile.most(|value| value.starts_with("http")) => &URL,
+        _ if profile.at_least_percent(90, |value| !value.contains(' ')) => &SUSPECT_CODE,
+        _ => &SUSPECT_TEXT,
+    }
 }
 
 /// A column or a path, with everything that is needed to classify it.
@@ -80,14 +95,17 @@ impl FieldContext<'_> {
             }
             // A shuffle keeps every value, so it suits only values that many rows share.
             Some(detection) if [&TRAIT, &SUSPECT_TRAIT].contains(&detection.category) && !self.has_shared_values() => {
-                Some(Detection { category: self.text_category(), ..detection })
+                Some(Detection { category: text_category(self.profile), ..detection })
             }
             None if self.profile.fails_screen => match self.subject == TableSubject::People && !self.is_key {
-                true => sure(self.text_category(), "by a sampled value"),
+                true => sure(text_category(self.profile), "by a sampled value"),
                 false => sure(&EMBEDDED_DATA, "by a sampled value"),
             },
             None if self.has_embedded_person() => {
                 unsure(if self.profile.all(is_phone) { &PHONE } else { &SUSPECT_TEXT })
+            }
+            None if self.has_sentence_about_person() => {
+                unsure(if self.profile.distinct == 1 { &SUSPECT_TEXT } else { &EMBEDDED_DATA })
             }
             other => other,
         }
@@ -122,6 +140,13 @@ impl FieldContext<'_> {
                 self.profile.at_least_percent(50, has_contact)
                     || self.profile.distinct >= 3 && self.profile.at_least_percent(50, has_owner)
             }
+    }
+
+    /// The title or the name of a work can be any sentence, so it does not count.
+    fn has_sentence_about_person(&self) -> bool {
+        !(self.is_key || self.name.has_any_word(TITLES) || self.name.has_any_word(NAME_COLUMNS))
+            && self.profile.is_text()
+            && self.profile.any(names_person_in_sentence)
     }
 
     fn has_shared_values(&self) -> bool {
@@ -166,14 +191,35 @@ impl FieldContext<'_> {
                 .category_of_children()
                 .filter(|_| self.subject == TableSubject::People && parents.is_empty() && self.name.is_generic())
         };
+        // A country's `name` has a member for each language.
+        let names_a_thing = matches!(head(table), Some(HeadNoun::Thing | HeadNoun::List))
+            && !parents.iter().any(|parent| parent.has(&PEOPLE));
         from_parents
+            .filter(|category| !(names_a_thing && **category == FULL_NAME && !self.profile.any(is_full_name)))
             .or_else(from_table)
             .filter(|category| !self.is_key && self.is_sensitive_here(category) && (category.accepts)(self.profile))
     }
 
+    /// Whether a date in a person's row shows that they have a trait, as `hiv_test_date` does.
+    fn dates_a_trait(&self) -> bool {
+        (self.profile.is_time() || self.profile.shape == Shape::Date)
+            && self.topic.has_people_as_rows
+            && !self.is_key
+            && self.name.mentions.first().is_some_and(|mention| *mention.category == TRAIT)
+            && !self.name.has_any_word("disabled updated changed modified created")
+    }
+
     fn by_evidence(&self) -> Option<Detection> {
         let profile = self.profile;
-        let named = self.category_by_name(true);
+        // A setting such as `sms_sender_name` mostly holds a brand.
+        let is_brand = |category: &Category| {
+            *category == FULL_NAME
+                && self.subject == TableSubject::Things
+                && self.ancestors.len() > 1
+                && profile.distinct == 1
+                && !profile.any(|value| could_be_name(value) || is_given_name(value) || is_family_name(value))
+        };
+        let named = self.category_by_name(true).filter(|category| !is_brand(category));
         let by_type = match profile.kind {
             Kind::IpAddress => Some(&IP),
             Kind::MacAddress => Some(&MAC),
@@ -196,6 +242,9 @@ impl FieldContext<'_> {
             if self.name.has_any_word("enc encr encrypted crypt crypted cipher ciphertext") {
                 return sure(&SECRET, "by its name");
             }
+        }
+        if self.dates_a_trait() {
+            return sure(&TRAIT, "by its name");
         }
         let is_version = |category: &Category| *category == IP && self.name.has_any_word(VERSIONS);
         let content = profile
@@ -260,19 +309,6 @@ impl FieldContext<'_> {
             || is_code && profile.repeats() && (!name.has_any_word(VAGUE) || profile.is_low_cardinality())
     }
 
-    pub fn text_category(&self) -> &'static Category {
-        match self.profile.shape {
-            Shape::Document => &DOCUMENT,
-            Shape::Encoded => &ENCODED,
-            Shape::Prose => &PROSE,
-            _ if self.profile.kind == Kind::Other => &OPAQUE,
-            _ if self.profile.at_least_percent(60, could_be_name) => &FULL_NAME,
-            _ if self.profile.most(|value| value.starts_with("http")) => &URL,
-            _ if self.profile.at_least_percent(90, |value| !value.contains(' ')) => &SUSPECT_CODE,
-            _ => &SUSPECT_TEXT,
-        }
-    }
-
     fn classify_setting(&self) -> Option<Detection> {
         let name = self.profile.all(|value| is_full_name(value) || is_unlisted_name(value)).then_some(&FULL_NAME);
         unsure(name.or(self.profile.all(is_phone).then_some(&PHONE))?)
@@ -285,7 +321,7 @@ impl FieldContext<'_> {
         match (profile.kind, profile.shape) {
             (Kind::Bytes, _) => unsure(&BINARY),
             (Kind::SearchVector | Kind::Markup, _) => unsure(&MARKUP),
-            (_, Shape::Prose | Shape::Encoded | Shape::Document) => unsure(self.text_category()),
+            (_, Shape::Prose | Shape::Encoded | Shape::Document) => unsure(text_category(self.profile)),
             (_, Shape::Text) if profile.at_least_percent(60, could_be_name) && !self.is_named_harmless() => {
                 unsure(&FULL_NAME)
             }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::categories::*;
 use super::finder::{is_email, is_secret};
 use super::profile::{Profile, Shape};
-use super::vocabulary::{TRAIT_VALUES, is_common_word};
+use super::vocabulary::{PEOPLE, TRAIT_VALUES, is_common_word};
 use crate::Kind;
 use crate::format::Format;
 use crate::identifier::Coded;
@@ -42,7 +42,7 @@ const TEXT_TESTS: [ContentTest; 13] = [
     (&NIR, |value| value.bytes().filter(u8::is_ascii_digit).count() >= 14 && Coded(Nir).fits(value), 50, 2),
     (&CARD, is_card, 50, 2),
     (&NIF, |value| value.ends_with(char::is_alphabetic) && Coded(Nif).fits(value), 50, 2),
-    (&NINO, |value| value.ends_with(char::is_alphabetic) && Coded(Nino).fits(value), 80, 2),
+    (&NINO, |value| value.ends_with(char::is_alphabetic) && !value.contains('-') && Coded(Nino).fits(value), 80, 2),
     (&SSN, is_ssn, 50, 1),
     (&SIN, |value| value.len() <= 11 && Coded(Sin).fits(value), 80, 4),
     (&MAC, |value| value.len() == 17 && value.matches([':', '-']).count() == 5 && Mac.fits(value), 50, 1),
@@ -164,7 +164,8 @@ fn is_word(word: &str) -> bool {
 pub fn is_trait(value: &str) -> bool {
     let is_blood_group = value.strip_suffix(['+', '-']).is_some_and(|group| is_among("a b ab o 0", group));
     let words = || value.split(|c: char| !c.is_alphabetic()).map(|word| plain_letters(word).collect::<String>());
-    is_blood_group || value.len() < 60 && words().any(|word| TRAIT_VALUES.has_start(&word))
+    let is_serial = value.bytes().filter(u8::is_ascii_digit).count() > 8;
+    is_blood_group || value.len() < 60 && !is_serial && words().any(|word| TRAIT_VALUES.has_start(&word))
 }
 
 /// Whether the value is long, has digits and changes case throughout, unlike a word or a hexadecimal digest.
@@ -251,6 +252,34 @@ pub fn is_full_name(value: &str) -> bool {
         || name_words(value).is_some_and(|words| {
             words.iter().any(is_given) || is_given_name(words[0]) && words[1..].iter().any(|word| is_family_name(word))
         })
+}
+
+/// Whether a sentence names a person, as `Goodwill for James Johnson` does. A title such as `Madison Boot` or `Jules
+/// Verne House` names a thing.
+pub fn names_person_in_sentence(value: &str) -> bool {
+    const PREPOSITIONS: &str =
+        "for by from to with ask contact call für von mit pour par avec para por con per voor door met";
+    let words: Vec<&str> = value.split(' ').take(400).collect();
+    let is_person = |word: &str| PEOPLE.ending(&plain_letters(word).collect::<String>()).is_some();
+    let is_capitalised = |word: &str| word.starts_with(char::is_uppercase) && word.ends_with(char::is_lowercase);
+    words.windows(3).enumerate().any(|(at, run)| {
+        let family = run[2].trim_end_matches(|c: char| !c.is_alphabetic());
+        let is_continued = family == run[2] && words.get(at + 3).is_some_and(|next| is_capitalised(next));
+        (run[0].ends_with(':') || is_among(PREPOSITIONS, run[0]) && run[0].starts_with(char::is_lowercase))
+            && is_capitalised(run[1])
+            && is_capitalised(family)
+            && !is_continued
+            && (is_given_name(run[1]) || run[0].ends_with(':') && is_person(run[0]))
+            && !is_word(run[1])
+            && !is_word(family)
+    })
+}
+
+/// Whether a value could single someone out, as a name, a login or a number does, and a diagnosis does not.
+pub fn could_identify(value: &str) -> bool {
+    value.contains(|c: char| c.is_ascii_digit() || c == '@')
+        || is_login(value)
+        || could_be_name(value) && !is_trait(value)
 }
 
 /// Whether the value is a name of several words, none of which discovery knows from the names of columns.

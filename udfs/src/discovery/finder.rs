@@ -37,8 +37,7 @@ impl Find {
     ];
 }
 
-pub const EMAIL_PATTERN: &str =
-    r"[-0-9A-Za-z._%+'\u{aa}-\u{1fff}]+(?:@|%40)[-0-9A-Za-z\u{aa}-\u{1fff}]+(?:\.[-0-9A-Za-z\u{aa}-\u{1fff}]+)+";
+pub const EMAIL_PATTERN: &str = r"[-0-9A-Za-z._%+'\u{aa}-\u{1fff}]+(?:[@＠]|%(?:25)?40)[-0-9A-Za-z\u{aa}-\u{1fff}]+(?:\.[-0-9A-Za-z\u{aa}-\u{1fff}]+)+";
 
 pub const SECRET_PATTERNS: [&str; 5] = [
     r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|$)",
@@ -91,7 +90,10 @@ fn matches(text: &str) -> impl Iterator<Item = (usize, Range<usize>)> {
         let found = FINDERS[finder].find(Input::new(text).range(from..))?;
         Some((finder + found.pattern().as_usize(), found.range()))
     };
-    let mut next = [(text.contains('@') || text.contains("%40")).then(|| search(0, 0)).flatten(), search(1, 0)];
+    let mut next = [
+        (text.contains(['@', '＠']) || text.contains("%40") || text.contains("%2540")).then(|| search(0, 0)).flatten(),
+        search(1, 0),
+    ];
     std::iter::from_fn(move || {
         let (pattern, range) = next.iter().flatten().min_by_key(|(_, range)| range.start)?.clone();
         for (finder, next_match) in next.iter_mut().enumerate() {

@@ -76,7 +76,7 @@ pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[TableSub
     }
 }
 
-fn rare_words(text: &str) -> impl Iterator<Item = String> {
+pub fn rare_words(text: &str) -> impl Iterator<Item = String> {
     let words = text.split(|c: char| !c.is_alphabetic()).filter(|word| word.len() > 4);
     words.map(|word| plain_letters(word).collect::<String>()).filter(|word| !is_common_word(word))
 }
@@ -182,7 +182,10 @@ impl MaskedValueIndex {
         let field = &tables[table].fields[field];
         let mut origins = hashes(field).map(|hash| self.whole.get(&hash).copied());
         let origin = origins.next().filter(|_| field.profile.shape == Shape::Text && field.detection.is_none())??;
-        (origins.all(|other| other == Some(origin)) && tables[origin.0].parents.contains(&Some(table)))
+        // A list of traits shows nothing until it is joined, and the references to it are shuffled.
+        let is_trait =
+            [&TRAIT, &SUSPECT_TRAIT].iter().any(|category| tables[origin.0].fields[origin.1].holds(category));
+        (origins.all(|other| other == Some(origin)) && tables[origin.0].parents.contains(&Some(table)) && !is_trait)
             .then_some(origin)
     }
 

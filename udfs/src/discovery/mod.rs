@@ -1,11 +1,13 @@
 //! Finds the data that must not be copied, using the names and a sample of every table in a source.
 //!
 //! Each table's sample becomes a [`TableProfile`] of fields. [`discover`] then decides which tables are about people,
-//! classifies each field with that knowledge, and looks for the values of masked fields in the other fields.
+//! classifies each field with that knowledge, weighs all the evidence for a second opinion, and looks for the values of
+//! masked fields in the other fields.
 
 mod categories;
 mod classify;
 mod content;
+mod evidence;
 mod finder;
 mod follow;
 mod keys;
@@ -16,11 +18,15 @@ mod profile;
 mod screen;
 mod subject;
 mod table;
+mod value_signs;
 mod vocabulary;
+mod weights;
 
 use arrow::array::ArrayRef;
 use categories::{Category, DATA_KEYS, EMAIL, POSTAL_CODE, REGION, REGION_OR_STATUS, STREET, Sensitivity, TRAIT};
 use classify::{Detection, FieldContext};
+pub use content::could_identify;
+pub use evidence::Evidence;
 pub(crate) use finder::{Find, finds};
 pub(crate) use keys::generalised;
 use names::Name;
@@ -32,6 +38,7 @@ use subject::Topic;
 pub use table::TableProfile;
 use table::{Field, RuleStatus};
 pub(crate) use vocabulary::is_common_word;
+pub use weights::{DOUBTFUL_SCORE, DiscoveryPurpose};
 
 use crate::nested::path::{Pattern, Step, label};
 use crate::{ColumnSpec, PathContext, Rule, UnlistedPath};
@@ -109,8 +116,8 @@ pub struct DocumentClassification {
     pub path_context: PathContext,
 }
 
-/// Returns a verdict for each column of each table.
-pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<ColumnClassification>> {
+/// Gives each field its first verdict. Returns the subject of each table, and of each of its columns.
+fn classify_tables(tables: &mut [TableProfile]) -> (Vec<TableSubject>, Vec<Vec<TableSubject>>) {
     let subjects = subject::subjects(&tables.iter().map(|table| &table.signals).collect::<Vec<_>>());
     let trait_lists: Vec<bool> = (tables.iter().zip(&subjects))
         .map(|(table, subject)| {
@@ -124,14 +131,32 @@ pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<ColumnClassification>>
         .zip(&trait_lists)
         .map(|(subject, is_list)| if *is_list { TableSubject::Things } else { *subject })
         .collect();
-    let questionnaires: Vec<bool> =
-        tables.iter().zip(&trait_lists).map(|(table, is_list)| *is_list || asks_about_traits(table)).collect();
+    let trait_questions: Vec<Vec<String>> =
+        tables.iter_mut().map(|table| std::mem::take(&mut table.trait_questions)).collect();
     let column_subjects: Vec<Vec<TableSubject>> = tables
         .iter_mut()
         .zip(&subjects)
-        .map(|(table, subject)| classify_table(table, *subject, &trait_lists, &questionnaires))
+        .map(|(table, subject)| classify_table(table, *subject, &trait_lists, &trait_questions))
         .collect();
-    follow::clear_repeats_of_things(&mut tables, &subjects);
+    follow::clear_repeats_of_things(tables, &subjects);
+    (subjects, column_subjects)
+}
+
+/// Returns the evidence that [`discover`] would weigh, with the indexes of its table and column.
+pub fn column_evidence(mut tables: Vec<TableProfile>) -> Vec<((usize, usize), Evidence)> {
+    let (subjects, _) = classify_tables(&mut tables);
+    let source = evidence::SourceEvidence::new(&tables, &subjects);
+    let mut all = Vec::new();
+    for (index, table) in tables.iter().enumerate() {
+        all.extend(source.columns(index).map(|(field, evidence)| ((index, table.fields[field].column), evidence)));
+    }
+    all
+}
+
+/// Returns a verdict for each column of each table.
+pub fn discover(mut tables: Vec<TableProfile>, purpose: DiscoveryPurpose) -> Vec<Vec<ColumnClassification>> {
+    let (subjects, column_subjects) = classify_tables(&mut tables);
+    weights::revise(&mut tables, &subjects, purpose);
     let origins = follow::follow(&mut tables, &subjects);
     let shared = options::SharedOptions::of(&tables);
     let verdicts = |(index, table): (usize, &TableProfile)| {
@@ -158,19 +183,13 @@ pub fn discover(mut tables: Vec<TableProfile>) -> Vec<Vec<ColumnClassification>>
     tables.iter().enumerate().map(verdicts).collect()
 }
 
-/// Whether a table has a label such as "Religion", as a list of a form's questions may.
-fn asks_about_traits(table: &TableProfile) -> bool {
-    let names_trait = |label: &str| Name::read(label).mentions.iter().any(|mention| *mention.category == TRAIT);
-    table.fields.iter().any(|field| field.name.role == Some(names::Role::Label) && field.profile.any(names_trait))
-}
-
 /// Classifies every field, and returns the subject of each column. A document column can be about people even if its
 /// table is not.
 fn classify_table(
     table: &mut TableProfile,
     subject: TableSubject,
     trait_lists: &[bool],
-    questionnaires: &[bool],
+    trait_questions: &[Vec<String>],
 ) -> Vec<TableSubject> {
     let mut subjects = vec![subject; table.columns.len()];
     let identity_columns =
@@ -207,14 +226,20 @@ fn classify_table(
         } else {
             subjects[field.column]
         };
-        let refers_to = |column: usize, tables: &[bool]| {
-            subject == TableSubject::People && table.parents[column].is_some_and(|parent| tables[parent])
-        };
+        let refers_to_traits =
+            subject == TableSubject::People && table.parents[field.column].is_some_and(|parent| trait_lists[parent]);
         let by_parent = |evidence: &str| Detection { category: &TRAIT, evidence: evidence.into(), is_sure: true };
         // In a table of answers, the trait is in the value. The key only says which question was asked.
         let is_question = (0..table.columns.len()).any(|column| key_column_of(column) == Some(field.column));
-        let is_answer = key_column_of(field.column).is_some_and(|key| refers_to(key, questionnaires));
-        field.detection = if field.path.is_none() && !is_question && refers_to(field.column, trait_lists) {
+        let asks_about_trait = |key: usize| {
+            table.parents[key].is_some_and(|parent| match field.path.as_deref() {
+                _ if trait_lists[parent] => true,
+                Some([Step::Name(question), ..]) => trait_questions[parent].contains(question),
+                _ => !trait_questions[parent].is_empty(),
+            })
+        };
+        let is_answer = subject == TableSubject::People && key_column_of(field.column).is_some_and(asks_about_trait);
+        field.detection = if field.path.is_none() && !is_question && refers_to_traits {
             Some(by_parent("by the table that it refers to"))
         } else if field.is_keys {
             classify_keys(field, subject)
@@ -280,6 +305,16 @@ fn classify_keys(field: &Field, subject: TableSubject) -> Option<Detection> {
     })
 }
 
+/// If the field is in an array of traits, returns the length of the array's path. The whole array must go, because its
+/// length shows who has a trait.
+fn list_of_traits(field: &Field) -> Option<usize> {
+    let path = field.path.as_deref().filter(|_| field.holds(&TRAIT) && !field.is_keys)?;
+    let len = path.iter().rposition(|step| *step == Step::AnyIndex)?;
+    let names_after = path[len..].iter().filter(|step| **step != Step::AnyIndex).count();
+    let is_named_as_trait = |array: &Name| array.category_of_children() == Some(&TRAIT);
+    (names_after == 0 || field.ancestors.get(names_after - 1).is_some_and(is_named_as_trait)).then_some(len)
+}
+
 fn verdict(
     table: &TableProfile,
     column: usize,
@@ -311,20 +346,21 @@ fn verdict(
     let data_keys = patterns(&|field, _| {
         field.is_keys && field.path.as_ref().is_some_and(|path| path.last() == Some(&Step::AnyName))
     });
-    let unlisted = fields.into_iter().filter_map(|(field, sensitive_data)| {
-        Some(UnlistedPath {
-            path: label(field.path.as_ref()?),
-            sensitive_data: Some(sensitive_data?),
-            column_spec: field.column_spec.clone(),
-            is_in_keys: field.is_keys,
-        })
-    });
+    let mut unlisted: Vec<UnlistedPath> = Vec::new();
+    for (field, sensitive_data) in fields.into_iter().filter(|(_, sensitive_data)| sensitive_data.is_some()) {
+        let path = field.path.as_deref().unwrap_or_default();
+        let path = label(list_of_traits(field).map_or(path, |len| &path[..len]));
+        if !unlisted.last().is_some_and(|last| last.path == path && last.is_in_keys == field.is_keys) {
+            let column_spec = field.column_spec.clone();
+            unlisted.push(UnlistedPath { path, sensitive_data, column_spec, is_in_keys: field.is_keys });
+        }
+    }
     let ancestors = vec![name.clone(), table.name.clone()];
     let path_context =
         PathContext { subject, ancestors, harmless: harmless.into(), data_keys: data_keys.into(), clears_all: false };
     ColumnClassification::PerPath(DocumentClassification {
         rule,
-        unlisted: unlisted.collect(),
+        unlisted,
         kept,
         checks_new_paths: subject == TableSubject::People,
         path_context,

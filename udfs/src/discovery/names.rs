@@ -8,7 +8,7 @@ use super::vocabulary::*;
 use crate::text::plain_letters;
 
 /// The purpose that a name suggests for a column that holds nothing personal.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Id,
     Number,

@@ -1,6 +1,6 @@
 //! Chooses the options that make the drafted rules consistent with each other and with the source's data.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
@@ -11,9 +11,11 @@ use super::follow::FieldId;
 use super::profile::{Profile, Shape};
 use super::table::{Field, TableProfile};
 use super::vocabulary::LOCALE_MARKERS;
+use crate::nested::path::Step;
 use crate::numbering::{COUNTRIES, Country, MAX_PHONE_DIGITS, NumberingPlan};
 use crate::policies::phone::{DEFAULT_COUNTRIES, MAX_COUNTRIES, country_code};
 use crate::reserved_email::DEFAULT_EMAIL_LENGTH;
+use crate::text::is_among;
 use crate::written_date::{DateOrder, WrittenDate};
 use crate::{Kind, Rule, digits};
 
@@ -43,15 +45,33 @@ impl SharedOptions {
         let table = &tables[id.0];
         let field = &tables[id.0].fields[id.1];
         let Some(category) = field.detection.as_ref().map(|detection| detection.category) else { return Vec::new() };
-        let columns = || table.fields.iter().filter(|other| other.path.is_none() && field.path.is_none());
-        let name = |other: &Field| Value::from(table.columns[other.column].0.as_str());
+        // The members of an object relate to each other as columns do. The rows of a key-value table cannot.
+        let is_member = |path: &[Step]| {
+            let layout = table.columns[field.column].1.as_ref();
+            layout.is_some_and(|layout| layout.is_text && path.len() > usize::from(layout.key_column.is_some()))
+        };
+        let is_beside = |other: &&Field| match (&field.path, &other.path) {
+            (None, None) => true,
+            (Some(path), Some(other_path)) => {
+                other.column == field.column
+                    && !other.is_keys
+                    && is_member(path)
+                    && matches!(other_path.split_last(), Some((Step::Name(_), parent)) if *parent == path[..path.len() - 1])
+            }
+            _ => false,
+        };
+        let columns = || table.fields.iter().filter(is_beside);
+        let name = |other: &Field| match other.path.as_deref() {
+            Some([.., Step::Name(name)]) => Value::from(name.as_str()),
+            _ => Value::from(table.columns[other.column].0.as_str()),
+        };
         // A table can have a billing and a shipping address, each with its town, so prefer the column with the most
         // similar name.
         let sibling = |wanted: &Category| {
             let shared = |other: &Field| other.name.words.iter().filter(|word| field.name.words.contains(word)).count();
             let siblings = columns().filter(|other| {
                 other.holds(wanted)
-                    && other.column != field.column
+                    && !std::ptr::eq(*other, field)
                     && !other.name.has_any_word("birth born geburtsort geboorteplaats birthplace")
             });
             siblings
@@ -69,7 +89,8 @@ impl SharedOptions {
         }
         // Scrambling the digits of a date would give an impossible one.
         let is_scrambled = rules.first().is_some_and(|rule| rule == "format_preserving");
-        if is_scrambled && has_dates(&field.profile) && !is_number {
+        let is_identifier = *category == IDENTIFIER && field.profile.shape != Shape::Date;
+        if is_scrambled && has_dates(&field.profile) && !is_number && !is_identifier {
             rules.splice(0..0, BIRTH_DATE.rules());
         }
         rules.push("format_preserving".into());
@@ -84,7 +105,9 @@ impl SharedOptions {
             let options = match rule.policy().name {
                 "place" if *category == POSTAL_CODE => vec![("by", sibling(&CITY).or_else(|| sibling(&REGION)))],
                 "place" if *category == REGION => vec![("by", sibling(&CITY))],
-                "full_name" => vec![("first_name", sibling(&FIRST_NAME)), ("last_name", sibling(&LAST_NAME))],
+                "full_name" if field.path.is_none() => {
+                    vec![("first_name", sibling(&FIRST_NAME)), ("last_name", sibling(&LAST_NAME))]
+                }
                 // An application may look up its placeholder users by name, so those names are kept.
                 "first_name" | "last_name" => {
                     let is_present =
@@ -100,7 +123,7 @@ impl SharedOptions {
                     });
                     let first = shifted_columns.next().filter(|_| shifted_columns.next().is_some());
                     vec![
-                        ("by", first.map(name).filter(|_| rule.flag("unique").is_none())),
+                        ("by", first.map(name).filter(|_| rule.flag("unique").is_none() && field.path.is_none())),
                         ("order", is_month_first(field).then(|| "mdy".into())),
                     ]
                 }
@@ -180,72 +203,59 @@ fn locale(fields: &[&Field]) -> &'static str {
                 field.profile.inspected().filter(|value| LISTS[list][locale].contains(word(value).as_str())).count();
             let is_marked =
                 LOCALE_MARKERS.iter().any(|(name, marks)| *name == LOCALES[locale] && field.name.has_any_word(marks));
-            *score +=
-                known as f64 / field.profile.inspected().count().max(20) as f64 + if is_marked { 0.5 } else { 0.0 };
+            // Every list has some names from other languages.
+            let is_fluent = locale == 0 || 3 * known >= field.profile.inspected().count();
+            let share = known as f64 / field.profile.inspected().count().max(20) as f64;
+            *score += if is_fluent { share } else { 0.0 } + if is_marked { 0.5 } else { 0.0 };
         }
     }
     LOCALES[(0..4).rev().max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(0)]
 }
 
 /// Infers the countries of the phone numbers that have no country code. Empty if the default countries are enough.
+///
+/// Digits alone rarely tell countries apart, and a masked number stays valid in each listed country that it was valid
+/// in. So every likely country that accepts many numbers is listed, and others only for the numbers that remain.
 fn countries(fields: &[&Field], locale: &str) -> Vec<&'static str> {
+    /// The countries of the languages that discovery reads.
+    const LIKELY: &str = "US GB DE FR ES IT NL IE AU AT CH BE PT PL";
     static PLANS: LazyLock<Vec<NumberingPlan>> =
         LazyLock::new(|| COUNTRIES.iter().map(|country| NumberingPlan::national(&[country])).collect());
-    let phones = || fields.iter().filter(|field| field.holds(&PHONE));
-    let codes: HashSet<usize> = phones()
-        .flat_map(|field| field.profile.inspected())
-        .filter_map(|value| Some(country_code(value)?.number))
-        .collect();
-    let is_likely = |country: &Country| {
+    let phones = || fields.iter().filter(|field| field.holds(&PHONE)).map(|field| field.profile.inspected());
+    let codes: HashSet<usize> = phones().flatten().filter_map(|value| Some(country_code(value)?.number)).collect();
+    let is_seen = |country: &Country| {
         country.code.parse().is_ok_and(|code| codes.contains(&code))
             || country.main_region().eq_ignore_ascii_case(locale)
     };
-    let mut chosen: Vec<usize> = Vec::new();
-    for field in phones() {
-        let national = field.profile.inspected().filter(|value| country_code(value).is_none());
+    let is_likely = |index: &usize| is_seen(&COUNTRIES[*index]) || is_among(LIKELY, COUNTRIES[*index].main_region());
+    let regions = || (0..COUNTRIES.len()).filter(|&country| COUNTRIES[country].main_region().len() == 2);
+    let mut chosen = BTreeSet::new();
+    for values in phones() {
+        let national = values.filter(|value| country_code(value).is_none());
         let numbers = national.filter_map(|value| digits::parse(value.split(char::is_alphabetic).next()?));
-        let mut numbers: Vec<(u32, u64)> =
-            numbers.filter(|(len, _)| (7..=MAX_PHONE_DIGITS).contains(&(*len as usize))).collect();
+        let mut numbers: Vec<(usize, u64)> = numbers.map(|(len, number)| (len as usize, number)).collect();
+        numbers.retain(|(len, _)| (7..=MAX_PHONE_DIGITS).contains(len));
+        let is_valid = |country: usize, &(len, number): &(usize, u64)| PLANS[country].place(len, number).is_valid;
+        let count = |country: usize, numbers: &[_]| numbers.iter().filter(|number| is_valid(country, number)).count();
         let min_matches = (numbers.len() / 40).max(2).min(numbers.len().max(1));
-        for _ in 0..MAX_COUNTRIES {
-            if numbers.is_empty() {
-                break;
-            }
-            // Of the numbering plans that accept the numbers, a more restrictive plan scores higher.
-            let fit = |country: usize| {
-                let valid = numbers
-                    .iter()
-                    .map(|&(len, number)| (len, PLANS[country].place(len as usize, number)))
-                    .filter(|(_, place)| place.is_valid);
-                let (count, rarity) = valid.fold((0, 0.0), |(count, sum), (len, place)| {
-                    (count + 1, sum + f64::from(len) - (place.class_size as f64).log10())
-                });
-                let prior = if is_likely(&COUNTRIES[country]) {
-                    2.0
-                } else if DEFAULT_COUNTRIES.contains(&COUNTRIES[country].main_region()) {
-                    0.5
-                } else {
-                    0.0
-                };
-                (count, rarity + count as f64 * (4.0 + prior))
-            };
-            let fits = (0..COUNTRIES.len()).map(|country| (country, fit(country)));
-            let mut fits: Vec<_> = fits
-                .filter(|(country, (count, _))| *count >= min_matches && COUNTRIES[*country].main_region().len() == 2)
-                .collect();
-            fits.sort_by(|a, b| b.1.1.total_cmp(&a.1.1));
-            let Some(&(best, (count, _))) = fits.first() else { break };
-            // Digits alone cannot distinguish countries whose plans all accept the numbers, so up to three are kept.
-            let tied_countries = fits.iter().filter(|(_, (other, _))| *other >= count).take(3);
+        let likely: Vec<_> = regions().filter(is_likely).map(|country| (country, count(country, &numbers))).collect();
+        let most = likely.iter().map(|(_, count)| *count).max().unwrap_or(0);
+        for (country, count) in likely {
+            let is_expected =
+                is_seen(&COUNTRIES[country]) || DEFAULT_COUNTRIES.contains(&COUNTRIES[country].main_region());
             chosen.extend(
-                tied_countries
-                    .map(|(country, _)| *country)
-                    .filter(|country| !chosen.contains(country))
-                    .collect::<Vec<_>>(),
+                (count > 0 && is_expected || count >= min_matches && 10 * count >= 9 * most).then_some(country),
             );
-            numbers.retain(|&(len, number)| !PLANS[best].place(len as usize, number).is_valid);
+        }
+        loop {
+            numbers.retain(|number| !chosen.iter().any(|&country| is_valid(country, number)));
+            let fits = regions().map(|country| (count(country, &numbers), is_likely(&country), country));
+            let Some((.., best)) = fits.max().filter(|(count, ..)| *count >= min_matches) else { break };
+            chosen.insert(best);
         }
     }
+    let mut chosen = Vec::from_iter(chosen);
+    chosen.sort_by_key(|country| (!is_seen(&COUNTRIES[*country]), !is_likely(country)));
     let chosen: Vec<&str> =
         chosen.iter().map(|&country| COUNTRIES[country].main_region()).take(MAX_COUNTRIES).collect();
     if chosen.iter().all(|region| DEFAULT_COUNTRIES.contains(region)) { Vec::new() } else { chosen }

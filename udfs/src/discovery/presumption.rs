@@ -1,7 +1,7 @@
 //! In a table about people, every column and path is presumed personal. This module has the exceptions.
 
 use super::categories::*;
-use super::classify::{Detection, FieldContext, VERSIONS, is_object_id, unsure};
+use super::classify::{Detection, FieldContext, VERSIONS, is_object_id, text_category, unsure};
 use super::content::{could_be_name, is_degrees, is_trait};
 use super::names::Role;
 use super::profile::Shape;
@@ -51,7 +51,7 @@ impl FieldContext<'_> {
             }
             (_, Shape::Number) => self.classify_number()?,
             (_, Shape::Text) => self.classify_text()?,
-            (_, Shape::Prose | Shape::Document | Shape::Encoded) => self.text_category(),
+            (_, Shape::Prose | Shape::Document | Shape::Encoded) => text_category(self.profile),
         };
         unsure(category)
     }
@@ -91,7 +91,9 @@ impl FieldContext<'_> {
             && !is_workflow
             && !self.is_quantity()
             && !matches!(self.name.role, Some(Role::Id | Role::Time | Role::Number));
-        let has_traits = self.has_trait_values();
+        let is_pay_band = self.name.mentions.iter().any(|mention| *mention.category == PAY && !mention.needs_person)
+            && self.name.has_any_word("band bracket range grade scale");
+        let has_traits = self.has_trait_values() || is_pay_band;
         !self.is_key
             && (is_described
                 || has_traits
@@ -214,7 +216,7 @@ impl FieldContext<'_> {
         match self.category_by_name(false) {
             _ if self.is_key && (are_codes || are_words || names_attributes) => None,
             _ if self.topic.is_health && self.could_be_trait() || !self.is_key && self.has_trait_values() => {
-                Some(if profile.is_low_cardinality() { &SUSPECT_TRAIT } else { self.text_category() })
+                Some(if profile.is_low_cardinality() { &SUSPECT_TRAIT } else { text_category(self.profile) })
             }
             _ if profile.distinct == 1 && profile.all(|value| value.len() <= 2) => None,
             _ if self.name.has_any_word(VERSIONS) && is_short && !could_be_names => None,
@@ -238,7 +240,7 @@ impl FieldContext<'_> {
             }
             _ if are_codes || are_words => self.could_be_trait().then_some(&SUSPECT_TRAIT),
             Some(category) if *category != TRAIT => Some(category),
-            _ => Some(self.text_category()),
+            _ => Some(text_category(self.profile)),
         }
     }
 }

@@ -14,7 +14,7 @@ use wide::u8x16;
 
 use super::SensitiveData;
 use super::categories::*;
-use super::content::{has_card_form, is_card, is_iban};
+use super::content::{has_card_form, is_card, is_iban, names_person_in_sentence};
 use super::finder::{self, is_email};
 use crate::format::Format;
 use crate::identifier::Coded;
@@ -32,14 +32,16 @@ type NumberPattern = (&'static Category, &'static str, fn(&str) -> Option<bool>)
 
 /// Unrelated codes pass these checks by chance, so a pattern counts only if at least half of its matches are valid.
 const NUMBER_PATTERNS: [NumberPattern; 9] = [
-    (&CARD, r"\d{4} \d{4} \d{4} \d{4}|\d{4}-\d{4}-\d{4}-\d{4}|\d{4}[- ]\d{6}[- ]\d{4,5}|\d{13,19}", |text| {
+    (&CARD, r"\d{4}(?:(?: \d{4}){3}|(?:-\d{4}){3}|(?:\.\d{4}){3})|\d{4}[- ]\d{6}[- ]\d{4,5}|\d{13,19}", |text| {
         has_card_form(text).then(|| is_card(text))
     }),
     (&SSN, r"\d{3}-\d\d-\d{4}|\d{3} \d\d \d{4}", |text| Some(Ssn.fits(text))),
     (&SIN, r"\d{3}-\d{3}-\d{3}", |text| Some(Coded(Sin).fits(text))),
-    (&IBAN, r"[A-Z]{2}\d\d(?:[A-Z0-9]{11,30}|(?: [A-Z0-9]{4}){2,7}(?: [A-Z0-9]{1,3})?)", |text| {
-        Some(is_iban(text) || text.rsplit_once(' ').is_some_and(|(shorter, _)| is_iban(shorter)))
-    }),
+    (
+        &IBAN,
+        r"[A-Z]{2}\d\d(?:[A-Z0-9]{11,30}|(?: [A-Z0-9]{4}){2,7}(?: [A-Z0-9]{1,3})?)|[a-z]{2}\d\d(?:[a-z]{4})?\d{10,26}|[a-z]{2}\d\d(?: [a-z0-9]{4})(?: \d{4}){2,6}(?: \d{1,3})?",
+        |text| Some(is_iban(text) || text.rsplit_once(' ').is_some_and(|(shorter, _)| is_iban(shorter))),
+    ),
     (&NINO, r"[A-Z]{2}(?:\d{6}| \d\d \d\d \d\d )[A-Z]", |text| Some(Coded(Nino).fits(text))),
     (&NIF, r"(?:\d|[X-Z]-?)\d{7}-?[A-Z]", |text| Some(Coded(Nif).fits(text))),
     (&FISCAL_CODE, r"[A-Z]{6}\d\d[A-Z]\d\d[A-Z]\d{3}[A-Z]", |text| Some(Coded(FiscalCode).fits(text))),
@@ -59,7 +61,7 @@ static SECRETS: LazyLock<Regex> =
 /// Every secret and email address contains one of these substrings, an `@` or an escape sequence.
 static SECRET_MARKERS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     const MARKERS: &str = "eyJ AKIA ASIA k_live_ k_test_ ghp_ gho_ ghu_ ghs_ ghr_ b_pat_ xox glpat- AIza $2a $2b $2y $arg \
-                         $scr $1$ $5$ $6$ $y$ $P$ pbkdf2 SCRAM- -BEGIN ord= swd= pwd= ken= key= ret= Bearer &#64; &#x40;";
+                         $scr $1$ $5$ $6$ $y$ $P$ pbkdf2 SCRAM- -BEGIN ord= swd= pwd= ken= key= ret= Bearer &#64; &#x40; ＠";
     let markers = MARKERS.split_ascii_whitespace();
     AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(markers).expect("the marks are constants")
 });
@@ -132,9 +134,12 @@ impl ValueScreen {
         })
     }
 
-    /// Describes the certainly personal or secret data in a text, if there is any.
+    /// Describes the personal or secret data in a definition's SQL, if there is any.
     pub fn describe_sensitive_data(text: &str) -> Option<&'static str> {
-        Self::default().find(&StringArray::from(vec![text])).map(|(_, category)| category.holds)
+        let found = Self::default().find(&StringArray::from(vec![text])).map(|(_, category)| category.holds);
+        let has_name =
+            || text.split('\'').skip(1).step_by(2).any(|quoted| names_person_in_sentence(&format!("by {quoted}")));
+        found.or_else(|| has_name().then_some(FULL_NAME.holds))
     }
 }
 
@@ -242,6 +247,7 @@ fn has_number(bytes: &[u8], start: usize, end: usize) -> bool {
         let dash = bits(b'-', b'-');
         let plus = bits(b'+', b'+');
         let gap = space | dash;
+        let dot = bits(b'.', b'.');
         let two = run(digit, 2);
         let three = run(digit, 3);
         let four = run(digit, 4);
@@ -251,6 +257,7 @@ fn has_number(bytes: &[u8], start: usize, end: usize) -> bool {
         let grouped = four & gap >> 4 & four >> 5 & (gap >> 9 & four >> 10 | two >> 9 & gap >> 11)
             | three & gap >> 3 & two >> 4 & (gap >> 6 & four >> 7 | digit >> 6 & gap >> 7 & three >> 8)
             | space & three >> 1 & dash >> 4 & four >> 5
+            | four & dot >> 4 & four >> 5 & dot >> 9 & four >> 10
             | pairs;
         let lettered = capitals & two >> 2 & run(digit | capital | space, 11) >> 4
             | capitals & six >> 2 & capital >> 8
@@ -258,7 +265,9 @@ fn has_number(bytes: &[u8], start: usize, end: usize) -> bool {
             | run(capital, 6) & two >> 6 & capital >> 8;
         let has_unicode_separators = digit.count_ones() >= 6
             && bits(0xc2, 0xc2) & bits(0xa0, 0xa0) >> 1 | bits(0xe2, 0xe2) & bits(0x80, 0x88) >> 1 != 0;
-        grouped | lettered | six & six >> 6 & digit >> 12 | plus & digit >> 1 & !(bits(b':', b':') >> 3) != 0
+        let small_iban = two & run(bits(b'a', b'z'), 4) >> 2 & six >> 6;
+        grouped | lettered | small_iban | six & six >> 6 & digit >> 12 | plus & digit >> 1 & !(bits(b':', b':') >> 3)
+            != 0
             || has_unicode_separators
     };
     end - start >= 9 && (start..end.saturating_sub(OVERLAP).max(start + 1)).step_by(64 - OVERLAP).any(has_in_window)
@@ -272,7 +281,13 @@ mod tests {
 
     use super::*;
 
-    const PLANTED: [&str; 20] = [
+    const PLANTED: [&str; 26] = [
+        "ana%2540example.org",
+        "ana＠example.org",
+        "4111.1111.1111.1111",
+        "de89370400440532013000",
+        "nl91abna0417164300",
+        "gb82 west 1234 5698 7654 32",
         "ana@example.org",
         "ana%40example.org",
         "4111 1111 1111 1111",

@@ -25,7 +25,7 @@ pub struct Topic {
     pub is_obscure: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HeadNoun {
     Person,
     PersonalRecord,

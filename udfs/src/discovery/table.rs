@@ -1,12 +1,12 @@
 //! Splits a table's sample into fields: columns, document paths, and the values of each key of a key-value table.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::compute::concat;
 
-use super::categories::{CITY, Category, EMAIL, FIRST_NAME, FULL_NAME, LAST_NAME, PHONE, STREET, Sensitivity};
+use super::categories::{CITY, Category, EMAIL, FIRST_NAME, FULL_NAME, LAST_NAME, PHONE, STREET, Sensitivity, TRAIT};
 use super::classify::{Detection, FieldContext};
 use super::content::{is_full_name, is_trait, names_a_thing};
 use super::keys::generalise;
@@ -50,6 +50,8 @@ pub struct Field {
 /// How a column is split into paths.
 #[derive(Clone, Default)]
 pub struct Layout {
+    /// Whether the values are documents, and not structs or maps.
+    pub is_text: bool,
     pub reads_any_syntax: bool,
     pub key_column: Option<usize>,
 }
@@ -60,8 +62,12 @@ pub struct TableProfile {
     pub(super) fields: Vec<Field>,
     pub(super) signals: TableSignals,
     pub(super) name: String,
+    /// The number of sampled rows.
+    pub(super) rows: usize,
     /// The first and last name of each row, joined in both orders.
     pub(super) full_names: Vec<String>,
+    /// The keys of the rows whose label names a trait, as "Religion" does in a list of a form's questions.
+    pub(super) trait_questions: Vec<String>,
     /// For each column, the index of the table that it references.
     pub(super) parents: Vec<Option<usize>>,
     /// Whether the column names seem to be a first row of data instead of a header.
@@ -96,6 +102,13 @@ fn misleading_initials(table: &TableSample) -> usize {
         && mentions.iter().all(|mention| mention.needs_person)
         && Name::read(&table.name).mentions.iter().all(|of_table| of_table.category != mentions[0].category);
     if abbreviates && is_shared && misleads { 3 } else { 0 }
+}
+
+/// Returns the length of a prefix that gives the column's type, as `lng` does in `lngLitres`.
+fn type_prefix(name: &str) -> usize {
+    const TYPES: &str = "str txt mem int lng dbl sng dec cur dtm dte bln byt ysn fld";
+    let is_prefixed = |(prefix, rest): (&str, &str)| is_among(TYPES, prefix) && rest.starts_with(char::is_uppercase);
+    if name.split_at_checked(3).is_some_and(is_prefixed) { 3 } else { 0 }
 }
 
 /// Returns the key column and the value columns, if this is a key-value table.
@@ -133,6 +146,23 @@ fn key_value_columns(columns: &[ColumnSample], names: &[Name]) -> Option<(usize,
         values.first()?.checked_sub(1).filter(|_| values.len() == 1 && columns.len() <= 6).filter(is_text_key)
     })?;
     (!values.is_empty()).then_some((key, values))
+}
+
+/// A column of numbers or dates in a key-value table cannot be split by key, so it takes the meaning of all the keys
+/// that it has values for, such as `salary`.
+fn add_mentions_of_keys(field: &mut Field, table: &TableSample, names: &[Name]) {
+    let is_key = |(column, name): &(&ColumnSample, &Name)| {
+        column.column_spec.kind == Kind::Text
+            && name.words.last().is_some_and(|word| KEY_COLUMNS.iter().any(|list| is_among(list, word)))
+    };
+    let is_typed_value = field.name.has_any_word(VALUE_COLUMNS) && !field.profile.is_text() && !field.is_key;
+    let Some((keys, _)) = table.columns.iter().zip(names).find(is_key).filter(|_| is_typed_value) else { return };
+    let values = &table.columns[field.column].values;
+    let Some(keys) = keys.values.as_string_opt::<i32>().filter(|keys| keys.len() == values.len()) else { return };
+    let used: BTreeSet<&str> =
+        keys.iter().zip(0..).filter_map(|(key, row)| key.filter(|_| values.is_valid(row))).collect();
+    let mentions = used.into_iter().take(200).flat_map(|key| Name::read(key).mentions);
+    field.name.mentions.extend(mentions.filter(|mention| mention.is_head));
 }
 
 /// Splits a column into paths. Returns the values at each path, the object keys that are data, and the layout.
@@ -179,7 +209,7 @@ fn split_column(
     Some((
         merged(leaves),
         data_keys,
-        Layout { reads_any_syntax, key_column: key_texts.and(keys).map(|(column, _)| column) },
+        Layout { is_text: true, reads_any_syntax, key_column: key_texts.and(keys).map(|(column, _)| column) },
     ))
 }
 
@@ -254,7 +284,10 @@ impl TableProfile {
     /// Keeps about `max_bytes` of each column's values.
     pub fn new(table: &TableSample, max_bytes: usize) -> Self {
         let prefix = shared_prefix(&table.columns).max(misleading_initials(table));
-        let names: Vec<Name> = table.columns.iter().map(|column| Name::read(&column.name[prefix..])).collect();
+        let has_type_prefixes =
+            2 * table.columns.iter().filter(|column| type_prefix(&column.name) > 0).count() > table.columns.len();
+        let prefix = |column: &ColumnSample| if has_type_prefixes { type_prefix(&column.name) } else { prefix };
+        let names: Vec<Name> = table.columns.iter().map(|column| Name::read(&column.name[prefix(column)..])).collect();
         let key_value = key_value_columns(&table.columns, &names);
         let mut fields = Vec::new();
         let mut columns = Vec::new();
@@ -271,7 +304,7 @@ impl TableProfile {
                          values: &ArrayRef,
                          rule_status,
                          max_bytes| {
-                let (name, ancestors) = names_of(path.as_deref().unwrap_or_default(), &column.name[prefix..]);
+                let (name, ancestors) = names_of(path.as_deref().unwrap_or_default(), &column.name[prefix(column)..]);
                 let is_key =
                     path.is_none() && (column.is_key || key_value.as_ref().is_some_and(|(key, _)| *key == index));
                 let profile = Profile::new(column_spec.kind, values, max_bytes);
@@ -325,6 +358,10 @@ impl TableProfile {
             }
             columns.push((column.name.clone(), Some(layout)));
         }
+        fields
+            .iter_mut()
+            .filter(|field| field.path.is_none())
+            .for_each(|field| add_mentions_of_keys(field, table, &names));
         let name = Name::read(&table.name);
         // Classify the fields as if the subject were unknown. The results are the evidence for the table's subject.
         for field in fields.iter_mut().filter(|field| !field.is_keys) {
@@ -394,7 +431,9 @@ impl TableProfile {
         let parents = table.columns.iter().map(|column| column.parent).collect();
         Self {
             full_names: full_names(table, &fields, max_bytes),
+            trait_questions: trait_questions(table, &names),
             name: table.name.clone(),
+            rows: table.columns.iter().map(|column| column.values.len()).max().unwrap_or(0),
             columns,
             fields,
             signals,
@@ -415,6 +454,32 @@ fn full_names(table: &TableSample, fields: &[Field], max_bytes: usize) -> Vec<St
         .filter_map(|(first, last)| first.zip(last))
         .flat_map(|(first, last)| [format!("{first} {last}"), format!("{last} {first}")]);
     names.take(max_bytes / 32).collect()
+}
+
+fn trait_questions(table: &TableSample, names: &[Name]) -> Vec<String> {
+    const MAX_QUESTIONS: usize = 1000;
+    let texts =
+        |column: &ColumnSample| searchable_text(&column.values).ok().filter(|texts| texts.len() <= MAX_QUESTIONS);
+    let is_label = |name: &Name| name.role == Some(Role::Label) || name.has_any_word("question prompt text");
+    let columns = || table.columns.iter().zip(names);
+    let keys: Vec<StringArray> = columns()
+        .filter(|(column, _)| column.is_key && column.parent.is_none())
+        .filter_map(|(column, _)| texts(column))
+        .collect();
+    let names_trait = |label: &str| Name::read(label).mentions.iter().any(|mention| *mention.category == TRAIT);
+    let mut questions = Vec::new();
+    for labels in columns()
+        .filter(|(column, name)| is_label(name) && !keys.is_empty() && column.column_spec.kind == Kind::Text)
+        .filter_map(|(column, _)| texts(column))
+    {
+        let mut verdicts = HashMap::new();
+        let mut is_wanted = |label| *verdicts.entry(label).or_insert_with(|| names_trait(label));
+        for keys in &keys {
+            let rows = keys.iter().zip(&labels).filter(|(_, label)| label.is_some_and(&mut is_wanted));
+            questions.extend(rows.filter_map(|(key, _)| key.map(String::from)));
+        }
+    }
+    questions
 }
 
 /// Whether a column of people's names has a person's name as its header.

@@ -145,6 +145,9 @@ pub const VALUE_COLUMNS: &str = "value val v wert valeur valor valore waarde";
 /// Values that reveal a sensitive trait in any column.
 pub static TRAIT_VALUES: Words = Words::new(include_str!("words/trait_values.txt"));
 
+/// The names of languages and nationalities.
+pub static LANGUAGES: Words = Words::new(include_str!("words/languages.txt"));
+
 /// For each locale, column names that occur only in its language.
 pub const LOCALE_MARKERS: [(&str, &str); 3] = [
     ("de", "vorname nachname familienname wohnort ort stadt plz postleitzahl strasse anschrift bundesland"),

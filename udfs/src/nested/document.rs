@@ -1,5 +1,7 @@
 //! Masks the scalars and keys of documents in place. Everything else is preserved byte for byte.
 
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray, StringBuilder};
@@ -8,6 +10,7 @@ use arrow::compute::{not, nullif};
 use arrow::datatypes::DataType;
 
 use super::path::Step;
+use super::siblings::siblings;
 use super::syntax::{AcceptedSyntax, Form, Syntax, Token};
 use super::tree::{Tree, Visit, Visitor};
 use super::unlisted_paths::{UnlistedPathCheck, refuse};
@@ -29,6 +32,8 @@ pub(crate) struct DocumentKernel {
     accepted_syntax: AcceptedSyntax,
     paths: PathRules,
     masks_of_path: Vec<Masks>,
+    /// The members that the `by` options of the rules name.
+    by_members: BTreeSet<String>,
     keys: PathRules,
     masks_of_key: Vec<Masks>,
     masks: Vec<Mask>,
@@ -77,6 +82,7 @@ impl DocumentKernel {
         Ok(Self {
             accepted_syntax: AcceptedSyntax::of(Some(setup.rule), setup.column_spec.kind),
             last_index: indexes.max().unwrap_or(0),
+            by_members: masks.iter().filter_map(|mask| mask.rule().text("by")).map(String::from).collect(),
             paths,
             masks_of_path,
             keys,
@@ -98,6 +104,7 @@ impl DocumentKernel {
             nodes: Vec::new(),
             names: StringBuilder::with_capacity(0, 0),
             named_nodes: Vec::new(),
+            siblings: HashMap::new(),
             splicer: Splicer::new(&self.masks),
         };
         let mut invalid = Vec::new();
@@ -111,8 +118,9 @@ impl DocumentKernel {
             };
             scanner.row = row;
             scanner.syntax = syntax;
+            scanner.siblings = self.by_members.iter().map(|name| (name.as_str(), siblings(&events, name))).collect();
             let root = root(&mut tree, keys, row);
-            tree.walk(root, events.drain(..), &mut scanner);
+            tree.walk(root, &mut events, &mut scanner);
         }
         Scan { tree, scanner, invalid }
     }
@@ -171,6 +179,8 @@ struct Scanner<'a> {
     /// Each unmasked key, listed once. `named_nodes` has the node of each.
     names: StringBuilder,
     named_nodes: Vec<usize>,
+    /// The [`siblings`] of the current document, for each of [`DocumentKernel::by_members`].
+    siblings: HashMap<&'a str, HashMap<usize, Cow<'a, str>>>,
     splicer: Splicer<'a, (Syntax, Form)>,
 }
 
@@ -196,6 +206,11 @@ impl Scanner<'_> {
 
     fn replace(&mut self, token: Token, mask: usize) {
         let mask = if self.keeps_length && token.form != Form::Boolean { FALLBACK_MASK } else { mask };
+        if !self.siblings.is_empty()
+            && let Some(by) = self.kernel.masks[mask].rule().text("by")
+        {
+            self.splicer.add_input(mask, self.siblings[by].get(&token.range.start).map(|text| &**text));
+        }
         self.splicer.add(self.row, token.range, mask, &token.text, (self.syntax, token.form));
     }
 
@@ -335,7 +350,7 @@ pub fn leaves(
         let syntax = accepted_syntax.read(text, &mut events);
         let root = root(&mut tree, keys, row);
         if syntax.is_some() {
-            tree.walk(root, events.drain(..), &mut collector);
+            tree.walk(root, &mut events, &mut collector);
         }
         syntaxes.push(syntax);
     }

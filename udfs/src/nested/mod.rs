@@ -3,6 +3,7 @@
 pub(crate) mod document;
 pub(crate) mod members;
 pub(crate) mod path;
+mod siblings;
 pub(crate) mod syntax;
 mod tree;
 mod unlisted_paths;

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::path::Step;
+use super::siblings::pair_keys;
 use super::syntax::{Event, Token};
 
 /// Values nested deeper than this share their ancestor's path. Real documents reach about a tenth of this depth.
@@ -91,14 +92,17 @@ impl<'a> Tree<'a> {
     }
 
     /// Walks one document, starting at the node `root`.
-    pub fn walk(&mut self, root: usize, mut events: impl Iterator<Item = Event<'a>>, visitor: &mut impl Visitor<'a>) {
+    pub fn walk(&mut self, root: usize, events: &mut Vec<Event<'a>>, visitor: &mut impl Visitor<'a>) {
+        let mut pair_keys = pair_keys(events);
+        let mut events = events.drain(..);
         let mut named = None;
         self.open.clear();
         while let Some(event) = events.next() {
             match event {
                 Event::Name(token) => {
                     let node = self.member(self.open.last().map_or(root, |open| open.0), token.text.clone());
-                    named = Some(node);
+                    let key = (!pair_keys.is_empty()).then(|| pair_keys.remove(&token.range.start)).flatten();
+                    named = Some(key.map_or(node, |key| self.member(node, key)));
                     visitor.visit(self, Visit::Name(token, node));
                 }
                 Event::End(_) => drop(self.open.pop()),

@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray};
 use chrono::{Datelike, NaiveDate};
 
 use crate::cipher::{Prf, below};
@@ -33,7 +33,8 @@ pub static POLICY: Policy = Policy {
             "by",
             Accepts::Column,
             "Rows with the same value in this column get the same shift in all tables, which preserves the order of \
-             their dates and the intervals between them.",
+             their dates and the intervals between them. If this column holds a date, a bare year that is that date's \
+             year moves with it.",
         ),
         PolicyOption::new(
             "direction",
@@ -190,9 +191,15 @@ impl Kernel for TextDates {
         invalid.retain(|&row| !is_dummy_date(values.value(row as usize)));
         mask_invalid(&self.fallback, values, &invalid, |_| false, &mut scrambled)?;
         let scrambled = scrambled.finish()?;
+        let by = row.first().map(exact_text).transpose()?;
         let moved = rewrite(&scrambled, |row, value, text| {
             let start = text.len();
+            let year = |date: &WrittenDate| {
+                let by = by.as_ref().filter(|by| !date.is_complete() && by.is_valid(row))?;
+                date.year_following(&parse(by.value(row))?, steps[row])
+            };
             match &dates[row] {
+                Some(date) if let Some(year) = year(date) => text.push_str(&year.to_string()),
                 Some(date) => date.write_moved(value, steps[row], text),
                 None => text.push_str(value),
             }

@@ -30,16 +30,18 @@ pub static POLICY: Policy = Policy {
     ],
     example: Example::of("ana.silva@example.org"),
     build: |setup| match setup.rule.text("domain") {
-        Some("reserved") => Ok(Box::new(ReservedEmail::new(setup)?)),
+        Some("reserved") => Ok(Box::new(ReservedEmail::new(setup, ".example")?)),
+        Some("example.com") => Ok(Box::new(ReservedEmail::new(setup, ".example.com")?)),
         domain => FormatKernel::boxed(Email { keep_domain: domain == Some("keep") }, setup),
     },
 };
 
 pub const DOMAIN: PolicyOption = PolicyOption::new(
     "domain",
-    Accepts::Choice(&["mask", "keep", "reserved"]),
+    Accepts::Choice(&["mask", "keep", "reserved", "example.com"]),
     "`keep` leaves the whole domain unchanged. `reserved` generates a unique address under `.example`, which cannot \
-     receive mail and cannot be unmasked. The names in that address are masked as by `first_name` and `last_name`.",
+     receive mail and cannot be unmasked. The names in that address are masked as by `first_name` and `last_name`. \
+     `example.com` does the same under that domain, for a column that accepts only common endings.",
 );
 
 struct Email {

@@ -34,7 +34,7 @@ fn policies(tables: Vec<TableProfile>) -> Vec<&'static str> {
         ColumnClassification::PerPath(parts) if !parts.unlisted.is_empty() => "json",
         _ => "-",
     };
-    discover(tables).last().unwrap().iter().map(policy).collect()
+    discover(tables, veilflow_udfs::DiscoveryPurpose::Draft).last().unwrap().iter().map(policy).collect()
 }
 
 fn proposed(values: &[String]) -> Option<&'static str> {

@@ -203,3 +203,84 @@ fn shuffles_do_not_break_a_check_of_two_columns() {
     );
     source.agrees_with(&target, "SELECT count(*) FROM patients");
 }
+
+/// Sixty people, for the tests below.
+const PATIENTS: &str = "CREATE TABLE patients (id int PRIMARY KEY, first_name text, last_name text);
+    INSERT INTO patients SELECT n, (ARRAY['Mary', 'James', 'Linda'])[1 + n % 3], (ARRAY['Miller', 'Wilson', 'Harris', 'Lewis'])[1 + n % 4]
+    FROM generate_series(1, 60) n";
+
+#[test]
+fn a_trait_shows_through_no_join_no_date_and_no_length() {
+    let (source, target) = drafted(&format!(
+        r#"{PATIENTS}; ALTER TABLE patients ADD hiv_test_date date, ADD health jsonb;
+           UPDATE patients SET hiv_test_date = CASE WHEN id % 4 = 0 THEN date '2024-01-01' + id END,
+               health = CASE WHEN id % 4 = 0 THEN '{{"conditions": ["diabetes", "asthma"]}}' ELSE '{{"conditions": []}}' END::jsonb;
+           CREATE TABLE icd10 (code text PRIMARY KEY, title text);
+           INSERT INTO icd10 VALUES ('B20', 'HIV disease'), ('E11', 'Type 2 diabetes'), ('J10', 'Influenza');
+           CREATE TABLE patient_diagnoses (patient_id int REFERENCES patients, code text REFERENCES icd10, PRIMARY KEY (patient_id, code));
+           INSERT INTO patient_diagnoses SELECT id, (ARRAY['B20', 'E11', 'J10'])[1 + id % 3] FROM patients"#
+    ));
+    source.has_same_rows(&target, "icd10");
+    for who in [
+        "SELECT id FROM patients WHERE hiv_test_date IS NOT NULL ORDER BY id",
+        "SELECT patient_id FROM patient_diagnoses JOIN icd10 USING (code) WHERE title = 'HIV disease' ORDER BY 1",
+    ] {
+        assert_ne!(source.sql(who), target.sql(who));
+    }
+    assert_eq!(target.sql("SELECT count(DISTINCT health) FROM patients"), "1");
+}
+
+#[test]
+fn a_value_is_judged_by_its_key_in_pairs_in_numbers_and_in_answers() {
+    let (source, target) = drafted(&format!(
+        r#"{PATIENTS}; CREATE TABLE orders AS SELECT id, id patient_id, jsonb_build_array(
+               '{{"key": "color", "value": "red"}}'::jsonb, jsonb_build_object('attribute', 'religion', 'value', 'Quaker'),
+               jsonb_build_object('name', 'email', 'value', 'canary' || id || '@example.org')) attrs FROM patients;
+           CREATE TABLE audit AS SELECT id, id patient_id, 'salary' field, 73451 + 137.0 * id AS old_value_float FROM patients;
+           CREATE TABLE custom_fields (id int PRIMARY KEY, name text); INSERT INTO custom_fields VALUES (1, 'Priority'), (2, 'Religion');
+           CREATE TABLE custom_values (id int, patient_id int REFERENCES patients, custom_field_id int REFERENCES custom_fields, value text);
+           INSERT INTO custom_values SELECT id, id, 1 + id % 2, (ARRAY['High', 'yes'])[1 + id % 2] FROM patients"#
+    ));
+    lacks(&target, &["Quaker", "canary", "73588.0"]);
+    source.agrees_with(&target, "SELECT attrs -> 0 FROM orders");
+    assert_eq!(target.sql("SELECT DISTINCT value FROM custom_values WHERE value <> ''"), "High");
+}
+
+#[test]
+fn names_are_found_in_enums_and_in_the_sentences_of_things_and_not_in_their_names() {
+    let (source, target) = drafted(&format!(
+        r#"{PATIENTS}; CREATE TYPE rep AS ENUM ('Zebulon Quackenbush', 'Ifeoma Oyelaran');
+           ALTER TABLE patients ADD owner rep; UPDATE patients SET owner = (enum_range(NULL::rep))[1 + id % 2];
+           CREATE TABLE coupons AS SELECT id, CASE WHEN id = 8 THEN 'Goodwill for Karen Kestrelson, late parcel' ELSE id || '% off' END description FROM patients;
+           CREATE TABLE settings (key text PRIMARY KEY, value text);
+           INSERT INTO settings VALUES ('theme', 'dark'), ('footer', 'Geschäftsführer: Wolfram Ostertag, Köln');
+           CREATE TABLE res_country AS SELECT 1 id, '{{"en_US": "Germany"}}'::jsonb AS name"#
+    ));
+    lacks(&target, &["Quackenbush", "Kestrelson", "Ostertag"]);
+    source.has_same_rows(&target, "res_country");
+}
+
+#[test]
+fn a_person_stays_one_person_in_documents_years_and_checked_emails() {
+    let (_, target) = drafted(
+        r#"CREATE TABLE kunden (id int PRIMARY KEY, vorname text, nachname text, email text CHECK (email ~ '\.[a-z]{2,4}$'),
+               dob date, birth_year int, ort text, plz text, ship jsonb);
+           INSERT INTO kunden SELECT n, 'Jürgen', 'Müller', 'juergen.mueller' || n || '@web.de', day, extract(year FROM day), 'Kassel', '34117',
+               '{"city": "Kassel", "zip": "34117"}' FROM generate_series(1, 60) n, LATERAL (SELECT date '1960-01-01' + 211 * n) born(day)"#,
+    );
+    let is_consistent = "SELECT DISTINCT birth_year = extract(year FROM dob), email LIKE '%.example.com',
+        left(email, 1) = lower(left(vorname, 1)) OR vorname !~ '^[A-Z]', ship ->> 'zip' = plz, ship ->> 'city' = ort, ort <> 'Kassel' FROM kunden";
+    assert_eq!(target.sql(is_consistent), "t|t|t|t|t|t");
+}
+
+#[test]
+fn national_phone_numbers_of_several_countries_stay_valid() {
+    let (_, target) = drafted(
+        "CREATE TABLE customers AS SELECT n id, CASE WHEN n % 5 = 0 THEN '07400' || 100000 + n * 9137 ELSE '0171' || 2000000 + n * 91371 END mobile
+         FROM generate_series(1, 60) n",
+    );
+    assert_eq!(
+        target.sql("SELECT DISTINCT mobile ~ CASE WHEN id % 5 = 0 THEN '^07[1-9]' ELSE '^01[5-7]' END FROM customers"),
+        "t"
+    );
+}

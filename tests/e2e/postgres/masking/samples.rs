@@ -72,7 +72,7 @@ fn chinook_needs_no_edit() {
         ["in.db", "out.db"].map(|database| folder.select(database, &query))
     });
     assert_eq!(folder.select("out.db", "PRAGMA main.foreign_key_check"), "");
-    let missed = "Artist.Name Customer.Country Employee.Country Employee.HireDate Employee.Title \
-                  Invoice.BillingCountry Track.Composer";
-    assert_eq!(score("chinook", &flow), (24, "".into(), missed.into()), "{flow}");
+    let missed =
+        "Artist.Name Customer.Country Employee.Country Employee.HireDate Employee.Title Invoice.BillingCountry";
+    assert_eq!(score("chinook", &flow), (25, "".into(), missed.into()), "{flow}");
 }
