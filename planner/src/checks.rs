@@ -12,7 +12,7 @@ use sqlparser::ast::{self, BinaryOperator, DataType, Expr, Ident, visit_expressi
 use sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use veilflow_connectors::tokens::{SQLITE, Token, splice, tokens};
 use veilflow_connectors::{Definition, DefinitionKind, Definitions, PortableDefinition, Table, literal};
-use veilflow_udfs::{Key, Mask, Rule};
+use veilflow_udfs::{Key, Mask, PolicyTrait, Rule};
 
 use crate::constraints::slot_for;
 use crate::expression::ExprCompiler;
@@ -224,7 +224,11 @@ impl<'a> CheckTester<'a> {
                 .flat_map(|check| &check.patterns)
                 .map(|pattern| json!({"policy": "custom", "format": {"regex": as_format(pattern)}})),
         );
-        rules.extend(checks().any(|check| check.has_list).then(|| json!("shuffle")));
+        if checks().any(|check| check.has_list) {
+            // A shuffle would leave people's names in the copy.
+            let is_name = Rule::from_value(&default_rules[0]).is_ok_and(|rule| rule.has(PolicyTrait::FullName));
+            rules.extend(is_name.then(|| json!("set_null")).into_iter().chain([json!("shuffle")]));
+        }
         rules.push(json!("format_preserving"));
         rules.extend((1..=3).map(|kept| json!({"policy": "format_preserving", "keep_first": kept})));
         rules

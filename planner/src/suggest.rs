@@ -75,6 +75,7 @@ pub fn entry_for(unlisted: &UnlistedPath, column: &Column, key: &Key) -> (&'stat
 pub fn document_rule(verdict: &DocumentClassification, column: &Column, key: &Key) -> Value {
     let mut rule = verdict.rule.clone();
     let kept = verdict.kept.iter().map(|path| ("paths", path.clone(), json!("keep")));
+    let kept = kept.chain(verdict.kept_keys.iter().map(|path| ("keys", path.clone(), json!("keep"))));
     let entries: Vec<_> =
         verdict.unlisted.iter().map(|unlisted| entry_for(unlisted, column, key)).chain(kept).collect();
     let is_under_nulled = |path: &String| {

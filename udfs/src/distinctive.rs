@@ -1,5 +1,7 @@
 //! Finds known values, whole or inside longer text, whatever their case, accents and separators.
 
+use std::collections::HashSet;
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -81,7 +83,9 @@ impl WordBuffer {
                 && !b"1234567890".starts_with(&self.bytes)
                 && !is_date();
         }
-        let is_rare = |word: &str| word.len() > 3 && word.contains(char::is_alphabetic) && !is_common_word(word);
+        let is_rare = |word: &str| {
+            word.len() > 3 && word.contains(char::is_alphabetic) && !is_common_word(word) && !is_service_account(word)
+        };
         let first = self.words().next().unwrap_or_default();
         match self.word_ends.len() {
             _ if digits >= 6 || value.contains('@') => true,
@@ -96,6 +100,15 @@ impl WordBuffer {
             }
         }
     }
+}
+
+/// Whether a login is a program's or an office's. Such words also name roles, channels and permissions.
+fn is_service_account(word: &str) -> bool {
+    const SERVICES: &str = "shopify paypal zapier salesforce hubspot jenkins github gitlab zendesk postgres wordpress magento \
+                            woocommerce mailchimp quickbooks flyway liquibase ansible terraform airflow metabase scheduler \
+                            helpdesk noreply integration anonymous daemon";
+    static WORDS: LazyLock<HashSet<&str>> = LazyLock::new(|| SERVICES.split_ascii_whitespace().collect());
+    WORDS.contains(word) || word.strip_suffix("admin").is_some_and(|start| start == "sys" || is_common_word(start))
 }
 
 /// Returns the two words around each middle initial, as `James Wilson` for `James T. Wilson`, if there is one.

@@ -77,7 +77,7 @@ impl FieldContext<'_> {
         let detection = self.by_evidence().or_else(|| match self.subject {
             // A setting has a single value, which is too few for the tests that classify a column.
             TableSubject::Things if self.ancestors.len() > 1 && self.profile.distinct == 1 => self.classify_setting(),
-            TableSubject::Things => None,
+            TableSubject::Things => self.has_unlisted_names().then_some(&FULL_NAME).and_then(unsure),
             TableSubject::Unknown => self.by_shape(),
             TableSubject::People => self.by_presumption(),
         });
@@ -149,6 +149,15 @@ impl FieldContext<'_> {
             && self.profile.any(names_person_in_sentence)
     }
 
+    fn has_unlisted_names(&self) -> bool {
+        self.profile.shape == Shape::Text
+            && self.name.role.is_none()
+            && self.name.mentions.is_empty()
+            && !self.is_key
+            && !self.is_named_harmless()
+            && self.profile.most(is_unlisted_name)
+    }
+
     fn has_shared_values(&self) -> bool {
         let profile = self.profile;
         profile.shape != Shape::Text
@@ -160,11 +169,22 @@ impl FieldContext<'_> {
         self.subject != TableSubject::Things || category.sensitivity >= Sensitivity::Always || self.name.has(&PEOPLE)
     }
 
+    /// Whether the field is the name of something inside a document, such as an order's item, and not of a person.
+    pub fn labels_an_element(&self) -> bool {
+        let has_name = |value: &str| could_be_name(value) || is_given_name(value) || is_family_name(value);
+        self.name.role == Some(Role::Label)
+            && self.ancestors.len() > 2
+            && matches!(head(self.ancestors[0]), Some(HeadNoun::Thing | HeadNoun::List))
+            && !self.profile.any(has_name)
+    }
+
     pub fn category_by_name(&self, is_head: bool) -> Option<&'static Category> {
         let applies = |mention: &Mention| {
             // `name` is a person's name in a table of people, but not in every table that belongs to people.
             let is_name = mention.category.sensitivity == Sensitivity::Identity;
-            !mention.needs_person || self.subject == TableSubject::People && (!is_name || self.topic.has_people_as_rows)
+            !mention.needs_person
+                || self.subject == TableSubject::People
+                    && (!is_name || self.topic.has_people_as_rows && !self.labels_an_element())
         };
         let profile = self.profile;
         if self.is_key
@@ -198,6 +218,16 @@ impl FieldContext<'_> {
             .filter(|category| !(names_a_thing && **category == FULL_NAME && !self.profile.any(is_full_name)))
             .or_else(from_table)
             .filter(|category| !self.is_key && self.is_sensitive_here(category) && (category.accepts)(self.profile))
+    }
+
+    /// Whether the field is named after a person's role, as `manager` is, and has names of any origin.
+    fn names_the_holders_of_a_role(&self) -> bool {
+        let profile = self.profile;
+        self.name.denotes_person()
+            && profile.shape == Shape::Text
+            && !profile.has_companies()
+            && self.category_by_name(true).is_none()
+            && profile.at_least_percent(60, could_be_name)
     }
 
     /// Whether a date in a person's row shows that they have a trait, as `hiv_test_date` does.
@@ -242,6 +272,9 @@ impl FieldContext<'_> {
             if self.name.has_any_word("enc encr encrypted crypt crypted cipher ciphertext") {
                 return sure(&SECRET, "by its name");
             }
+        }
+        if self.names_the_holders_of_a_role() {
+            return sure(&FULL_NAME, "by its name and its values");
         }
         if self.dates_a_trait() {
             return sure(&TRAIT, "by its name");

@@ -254,6 +254,25 @@ pub fn is_full_name(value: &str) -> bool {
         })
 }
 
+/// Whether the value points at a row or a field by known words and small numbers, as `/orders/59` and
+/// `gid://shop/User/20` do, or is the address of a public standard.
+pub fn is_route(value: &str) -> bool {
+    const STANDARDS: &str = "hl7.org terminology.hl7.org loinc.org snomed.info schema.org www.w3.org json-schema.org";
+    let is_known = |part: &str| {
+        let is_name = is_given_name(part) || is_family_name(part);
+        let digits = part.bytes().filter(u8::is_ascii_digit).count();
+        digits == part.len() && digits < 8
+            || digits == 0
+                && super::names::Name::read(part).is_readable()
+                && (!is_name || is_word(part) && part.starts_with(char::is_lowercase))
+    };
+    match value.split_once("://") {
+        Some(("gid", rest)) => rest.split('/').skip(1).all(is_known),
+        Some((_, rest)) => rest.split('/').next().is_some_and(|host| is_among(STANDARDS, host)),
+        None => value.starts_with('/') && value.split('/').all(is_known),
+    }
+}
+
 /// Whether a sentence names a person, as `Goodwill for James Johnson` does. A title such as `Madison Boot` or `Jules
 /// Verne House` names a thing.
 pub fn names_person_in_sentence(value: &str) -> bool {

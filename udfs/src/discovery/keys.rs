@@ -26,10 +26,15 @@ fn is_data(key: &str) -> bool {
     key.len() > 80
         || has_login
         || is_unlisted_name(key)
-        || key.contains(['"', '@', '*'])
+        || key.trim_start_matches('@').contains(['"', '@', '*'])
+        || key.starts_with('@') && !name.is_readable()
         || key.contains(char::is_control)
         || has_name
         || is_full_name(key) && !name.is_readable()
+}
+
+pub fn is_capitalised_name(key: &str) -> bool {
+    key.starts_with(char::is_uppercase) && (is_given_name(key) || is_family_name(key))
 }
 
 /// Returns a step that is safe to display, with a wildcard in place of anything that could be data. `is_row_key` allows
@@ -95,13 +100,16 @@ pub fn generalise(
                 .collect();
             let are_unknown_keys_data =
                 !is_row_key && unknown_keys.len() >= 10 && documents >= 10 && unknown_keys.len() * 2 >= keys.len();
+            let has_data_keys = !is_row_key && keys.keys().any(|key| is_data(key));
             for (key, (_, is_nested)) in keys {
                 let is_person = !is_row_key
                     && is_keyed_by_people
                     && (*is_nested || !parent.is_empty() || keys.len() > 1)
                     && !Name::read(key).is_readable()
                     && Name::read(key).mentions.is_empty();
+                // `Mark` is a word too, but not among other people's names.
                 let needs_wildcard = is_person
+                    || has_data_keys && is_capitalised_name(key)
                     || are_unknown_keys_data && unknown_keys.contains(key)
                     || keys.len() > MAX_FIELDS * if is_row_key { 10 } else { 1 };
                 let step =

@@ -22,6 +22,8 @@ mod value_signs;
 mod vocabulary;
 mod weights;
 
+use std::collections::BTreeSet;
+
 use arrow::array::ArrayRef;
 use categories::{Category, DATA_KEYS, EMAIL, POSTAL_CODE, REGION, REGION_OR_STATUS, STREET, Sensitivity, TRAIT};
 use classify::{Detection, FieldContext};
@@ -41,6 +43,7 @@ pub(crate) use vocabulary::is_common_word;
 pub use weights::{DOUBTFUL_SCORE, DiscoveryPurpose};
 
 use crate::nested::path::{Pattern, Step, label};
+use crate::person_name::is_given_name;
 use crate::{ColumnSpec, PathContext, Rule, UnlistedPath};
 
 pub struct TableSample {
@@ -110,6 +113,8 @@ pub struct DocumentClassification {
     pub unlisted: Vec<UnlistedPath>,
     /// The harmless paths that a rule for one of the `unlisted` paths would also cover.
     pub kept: Vec<String>,
+    /// The names of fields that a rule for the keys among the `unlisted` paths would also cover.
+    pub kept_keys: BTreeSet<String>,
     /// Whether a run should also classify paths that were not in the sample. If so, a draft gives the column a rule
     /// even if no sampled path needs one.
     pub checks_new_paths: bool,
@@ -346,6 +351,17 @@ fn verdict(
     let data_keys = patterns(&|field, _| {
         field.is_keys && field.path.as_ref().is_some_and(|path| path.last() == Some(&Step::AnyName))
     });
+    let masked_keys = patterns(&|field, is_flagged| field.is_keys && is_flagged);
+    let is_field_name = |path: &&[Step]| {
+        matches!(path.last(), Some(Step::Name(key)) if Name::read(key).is_readable() && !is_given_name(key) && !keys::is_capitalised_name(key))
+            && masked_keys.iter().any(|pattern| pattern.steps.len() == path.len() && pattern.matches_whole(path))
+    };
+    let paths = fields
+        .iter()
+        .filter(|_| !masked_keys.is_empty() && layout.is_text)
+        .filter_map(|(field, _)| field.path.as_deref());
+    let kept_keys =
+        paths.flat_map(|path| (1..=path.len()).map(|len| &path[..len])).filter(is_field_name).map(label).collect();
     let mut unlisted: Vec<UnlistedPath> = Vec::new();
     for (field, sensitive_data) in fields.into_iter().filter(|(_, sensitive_data)| sensitive_data.is_some()) {
         let path = field.path.as_deref().unwrap_or_default();
@@ -362,6 +378,7 @@ fn verdict(
         rule,
         unlisted,
         kept,
+        kept_keys,
         checks_new_paths: subject == TableSubject::People,
         path_context,
     })

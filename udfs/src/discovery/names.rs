@@ -270,6 +270,12 @@ impl Name {
         })
     }
 
+    /// Whether the name ends in a word for a person or for a person's office, as `site_manager_name` does.
+    pub fn denotes_person(&self) -> bool {
+        let mut words = self.words.iter().rev().filter(|word| !QUALIFIERS.has(word) && !LABELS.has(word));
+        words.next().is_some_and(|word| PEOPLE.ending(word).is_some() || crate::text::is_among(OFFICES, word))
+    }
+
     /// The category that fields inherit from a table or a parent with this name.
     pub fn category_of_children(&self) -> Option<&'static Category> {
         let is_inheritable = |mention: &&Mention| {

@@ -84,6 +84,15 @@ impl SharedOptions {
         rules.retain(|rule| {
             !(is_number && rule == "hash" || field.path.is_some() && (rule == "shuffle" || rule["policy"] == "shuffle"))
         });
+        // A shuffle hides nothing about a few people who all have the same trait.
+        if *category == TRAIT
+            && field.path.is_none()
+            && table.rows < 20
+            && field.profile.distinct == 1
+            && field.profile.non_empty == table.rows
+        {
+            rules = vec!["set_null".into()];
+        }
         if field.profile.shape == Shape::Uuid && category.hides_identifiers() {
             rules.insert(0, "uuid".into());
         }

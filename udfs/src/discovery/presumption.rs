@@ -2,7 +2,7 @@
 
 use super::categories::*;
 use super::classify::{Detection, FieldContext, VERSIONS, is_object_id, text_category, unsure};
-use super::content::{could_be_name, is_degrees, is_trait};
+use super::content::{could_be_name, is_degrees, is_route, is_trait};
 use super::names::Role;
 use super::profile::Shape;
 use super::vocabulary::{EVENTS, KEY_COLUMNS, PEOPLE, is_common_word};
@@ -220,6 +220,7 @@ impl FieldContext<'_> {
             }
             _ if profile.distinct == 1 && profile.all(|value| value.len() <= 2) => None,
             _ if self.name.has_any_word(VERSIONS) && is_short && !could_be_names => None,
+            _ if profile.all(is_route) || self.labels_an_element() && is_short => None,
             _ if self.is_named_harmless()
                 || self.name.role == Some(Role::Time)
                     && is_short

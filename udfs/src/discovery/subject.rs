@@ -91,7 +91,7 @@ pub struct TableSignals {
 impl TableSignals {
     /// Whether the table is a migration tool's history. If its records were masked, the tool would rerun its
     /// migrations.
-    fn is_migration_history(&self) -> bool {
+    pub fn is_migration_history(&self) -> bool {
         self.name.has_any_word("databasechangelog flyway alembic migrations")
     }
 

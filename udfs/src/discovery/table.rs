@@ -8,7 +8,7 @@ use arrow::compute::concat;
 
 use super::categories::{CITY, Category, EMAIL, FIRST_NAME, FULL_NAME, LAST_NAME, PHONE, STREET, Sensitivity, TRAIT};
 use super::classify::{Detection, FieldContext};
-use super::content::{is_full_name, is_trait, names_a_thing};
+use super::content::{is_full_name, is_trait, is_unlisted_name, names_a_thing};
 use super::keys::generalise;
 use super::names::{Name, Role};
 use super::profile::{Profile, Shape};
@@ -238,7 +238,9 @@ fn merged(leaves: Vec<PathValues>) -> Vec<PathValues> {
 pub fn names_of(path: &[Step], column: &str) -> (Name, Vec<Name>) {
     let names = path.iter().rev().filter_map(|step| match step {
         // MongoDB's `$date` names a type, and not what the value means.
-        Step::Name(name) | Step::Glob(name) if !name.starts_with('$') || name == "$oid" => Some(name.as_str()),
+        Step::Name(name) | Step::Glob(name) if !name.starts_with('$') || name == "$oid" || name == "$type" => {
+            Some(name.as_str())
+        }
         Step::AnyName => Some(""),
         _ => None,
     });
@@ -482,7 +484,7 @@ fn trait_questions(table: &TableSample, names: &[Name]) -> Vec<String> {
     questions
 }
 
-/// Whether a column of people's names has a person's name as its header.
+/// Whether a column of people's names has a person's name as its header, or several columns are named after people.
 fn has_values_as_names(fields: &[Field], columns: &[(String, Option<Layout>)]) -> bool {
     let is_value = |field: &Field| {
         let name = &columns[field.column].0;
@@ -490,11 +492,17 @@ fn has_values_as_names(fields: &[Field], columns: &[(String, Option<Layout>)]) -
         let is_capitalised = |text: &str| {
             text.starts_with(char::is_uppercase) && text.contains(char::is_lowercase) && !text.contains('_')
         };
-        let is_name = is_given_name(name) || is_family_name(name) || is_full_name(name);
+        let is_name = is_given_name(name) || is_family_name(name) || is_full_name(name) || is_unlisted_name(name);
         let has_names =
             profile.shape == Shape::Text && profile.most(is_capitalised) && !profile.has_only_common_words();
         has_names && is_capitalised(name) && (is_name || field.sensitivity() == Some(Sensitivity::Identity))
     };
     let is_label = |field: &Field| !field.name.mentions.is_empty() || field.name.role.is_some();
-    fields.iter().any(is_value) && !fields.iter().any(is_label) && !fields.iter().all(|field| field.name.is_readable())
+    // A rota has a column for each person.
+    let is_person =
+        |field: &&Field| !is_label(field) && !field.name.is_readable() && is_full_name(&columns[field.column].0);
+    fields.iter().filter(is_person).count() > 1
+        || fields.iter().any(is_value)
+            && !fields.iter().any(is_label)
+            && !fields.iter().all(|field| field.name.is_readable())
 }

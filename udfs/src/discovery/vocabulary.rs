@@ -134,6 +134,10 @@ pub const CREATORS: &str = "by user usr owner author creator editor admin manage
                           lead staff employee emp teacher tutor parent contact autor auteur autore responsable leiter \
                           instructor trainer coach lecturer professor organizer organiser buyer planner supervisor";
 
+/// Words for the person who is in charge of a thing, where [`PEOPLE`] would mislead about a table.
+pub const OFFICES: &str = "by head chair chief principal convenor convener coordinator ceo cfo cto dpo pm approver organizer organiser \
+                           leiter leitung chef direction jefe encargado coordinatore hoofd voorzitter beheerder";
+
 /// Words for the title of a work, which can be a person's name.
 pub const TITLES: &str = "title titel titre titulo titolo";
 

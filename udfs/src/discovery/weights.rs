@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 
 use super::categories::*;
 use super::classify::{Detection, text_category};
-use super::content::{could_be_name, is_full_name};
+use super::content::{could_be_name, is_full_name, is_route};
 use super::evidence::{Evidence, SourceEvidence};
 use super::follow::rare_words;
 use super::names::Role;
 use super::profile::Shape;
-use super::subject::TableSubject;
+use super::subject::{HeadNoun, TableSubject, head};
 use super::table::{Field, TableProfile};
 use super::value_signs::is_short_date;
 use crate::Kind;
@@ -45,7 +45,7 @@ pub fn revise(tables: &mut [TableProfile], subjects: &[TableSubject], purpose: D
     let margin = if purpose == DiscoveryPurpose::Check { CHECK_MARGIN } else { 0.0 };
     let source = SourceEvidence::new(tables, subjects);
     let mut revisions = Vec::new();
-    for (index, table) in tables.iter().enumerate() {
+    for (index, table) in tables.iter().enumerate().filter(|(_, table)| !table.signals.is_migration_history()) {
         let is_catalogue = source.may_be_catalogue(index);
         for (position, evidence) in source.columns(index) {
             let field = &table.fields[position];
@@ -53,6 +53,8 @@ pub fn revise(tables: &mut [TableProfile], subjects: &[TableSubject], purpose: D
             let is_sampled = field.profile.non_empty >= MIN_VALUES || field.profile.kind == Kind::Boolean;
             match &field.detection {
                 _ if !is_sampled => {}
+                // The numbers of invoices and other records count up.
+                None if field.profile.is_serial() && head(&table.signals.name) != Some(HeadNoun::Person) => {}
                 None if score >= DOUBTFUL_SCORE => {
                     let is_possible = |category: &&Category| **category != SUSPECT_TRAIT || !is_catalogue;
                     revisions.push((index, position, suspected_category(field).filter(is_possible)))
@@ -81,15 +83,16 @@ fn may_clear(field: &Field, detection: &Detection, is_catalogue: bool) -> bool {
     let is_known = profile.fails_screen
         || profile.content.as_ref().is_some_and(|found| found.is_decisive && *found.category != IP)
         || profile.is_text() && profile.at_least_percent(70, is_full_name)
+        || *detection.category == FULL_NAME && field.name.denotes_person()
         || [&SECRET, &BINARY, &MARKUP, &OPAQUE, &DOCUMENT, &ENCODED, &EMBEDDED_DATA].contains(&detection.category);
     let could_hide_names = || match profile.is_low_cardinality() && profile.distinct > 1 {
-        true => profile.shape == Shape::Prose || profile.any(is_full_name),
+        true => profile.shape == Shape::Prose || profile.any(is_full_name) || profile.most(could_be_name),
         false => profile.is_text() && profile.any(|value| value.contains(' ') || rare_words(value).next().is_some()),
     };
     !is_known && (is_catalogue || !detection.is_sure && !could_hide_names())
 }
 
-/// `None` for what masking would only break: times, the countries of addresses, and numbers that refer to other rows.
+/// `None` for what masking would only break: times, the countries of addresses, and references to other rows.
 fn suspected_category(field: &Field) -> Option<&'static Category> {
     const COUNTRY: &str = "country ctry cntry land pays pais paese";
     const ORIGIN: &str = "birth born origin citizen";
@@ -103,6 +106,7 @@ fn suspected_category(field: &Field) -> Option<&'static Category> {
         {
             return None;
         }
+        Shape::Text if profile.all(is_route) => return None,
         Shape::Date => &SUSPECT_DATE,
         Shape::Flag => &SUSPECT_TRAIT,
         Shape::Number if profile.all(|value| value.len() == 6 && is_short_date(value)) => &SUSPECT_DATE,

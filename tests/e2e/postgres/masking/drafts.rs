@@ -284,3 +284,36 @@ fn national_phone_numbers_of_several_countries_stay_valid() {
         "t"
     );
 }
+
+#[test]
+fn whoever_is_in_charge_of_a_thing_is_masked_whatever_the_origin_of_their_name() {
+    let (_, target) = drafted(&format!(
+        r#"{PATIENTS}; CREATE TABLE stores AS SELECT id, 'North ' || id AS name, (ARRAY['Kwame Okafor', 'Aiko Tanabe'])[1 + id % 2] manager,
+               'Lindqvist, M.' convenor, '{{"dock": 3, "supervisor": "Zbigniew Wojcik"}}'::jsonb details FROM patients WHERE id < 4;
+           CREATE TABLE deals (id int, owner_name text CHECK (owner_name IN ('Susan Parrish', 'David Dunlap')));
+           INSERT INTO deals SELECT id, (ARRAY['Susan Parrish', 'David Dunlap'])[1 + id % 2] FROM patients;
+           CREATE TABLE employees AS SELECT 1 id, 'Jewish' religion"#
+    ));
+    lacks(&target, &["Okafor", "Tanabe", "Lindqvist", "Wojcik", "Jewish"]);
+    assert_eq!(target.sql("SELECT count(owner_name) FROM deals"), "0");
+}
+
+#[test]
+fn the_names_types_and_references_that_programs_read_stay() {
+    let (source, target) = drafted(&format!(
+        r#"{PATIENTS}; ALTER TABLE patients ADD login text; UPDATE patients SET login = CASE id WHEN 1 THEN 'sysadmin' ELSE 'canary' || id END;
+           CREATE TABLE permissions AS SELECT 1 id, 'sysadmin.access' codename;
+           CREATE TABLE invoices AS SELECT id, id patient_id, 'INV-2024-' || to_char(id, 'FM00000') reference FROM patients;
+           CREATE TABLE messages AS SELECT id, id patient_id, jsonb_build_object('@type', 'OrderPlaced', 'url', '/orders/' || id,
+               'job', 'gid://shop/User/' || id, 'recipient', first_name || ' ' || last_name, 'items', '[{{"name": "Blue Mug"}}]'::jsonb,
+               'shares', jsonb_build_object('total', 2, 'Tracy', 1, 'Mark', 1)) AS data FROM patients"#
+    ));
+    for table in ["permissions", "invoices"] {
+        source.has_same_rows(&target, table);
+    }
+    source.agrees_with(
+        &target,
+        "SELECT data - 'recipient' - 'shares', data -> 'shares' ? 'total' FROM messages ORDER BY id",
+    );
+    lacks(&target, &["Tracy", "\"Mark"]);
+}
