@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use sqlparser::ast::{self, BinaryOperator, DataType, Expr, Ident, visit_expressions_mut};
 use sqlparser::dialect::{Dialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use veilflow_connectors::tokens::{SQLITE, Token, splice, tokens};
-use veilflow_connectors::{Definition, DefinitionKind, Definitions, PortableDefinition, Table, literal};
+use veilflow_connectors::{Definition, DefinitionKind, Definitions, Table, literal};
 use veilflow_udfs::{Key, Mask, PolicyTrait, Rule};
 
 use crate::constraints::slot_for;
@@ -141,10 +141,7 @@ impl<'a> CheckConstraints<'a> {
         let owners = domains.chain([(definition.id.as_str(), None)]);
         let checks = owners
             .flat_map(|(owner, value)| self.by_owner.get(owner).into_iter().flatten().map(move |check| (check, value)));
-        let conditions = checks.filter_map(|(check, value)| match &check.portable {
-            Some(PortableDefinition::Check(sql)) => Some((sql.as_str(), value)),
-            _ => Some((check.statements.first()?.split_once(" CHECK ")?.1, value)),
-        });
+        let conditions = checks.filter_map(|(check, value)| Some((check.check_condition()?, value)));
         // MariaDB keeps a column's constraint in the column's definition.
         let members = definition.shape.iter().flat_map(|shape| &shape.members);
         let of_columns = members.filter_map(|member| Some((member.clause.as_ref()?.split_once(" CHECK ")?.1, None)));

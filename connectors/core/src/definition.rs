@@ -51,6 +51,14 @@ pub enum DefinitionKind {
 }
 
 impl Definition {
+    /// The condition of a CHECK constraint, in the SQL of its system.
+    pub fn check_condition(&self) -> Option<&str> {
+        match &self.portable {
+            Some(PortableDefinition::Check(sql)) => Some(sql),
+            _ => Some(self.statements.first()?.split_once(" CHECK ")?.1.trim_end_matches(" NO INHERIT")),
+        }
+    }
+
     /// Whether the object cannot be on a column that gets no values. Some of MySQL's indexes allow no NULL.
     pub fn needs_values(&self) -> bool {
         self.kind.constrains()

@@ -45,13 +45,19 @@ fn respell_document(text: &[u8]) -> Option<Vec<u8>> {
 /// Searches for digits and an exponent whose two roundings lead to the right double.
 fn respell(number: &str) -> Option<String> {
     let significand = number.split(['e', 'E']).next()?.replace('.', "");
-    let value = number.parse::<f64>().ok().filter(|_| significand.trim_matches(['-', '0']).len() <= 17)?;
+    let digits = significand.trim_matches(['-', '0']);
+    let value = number.parse::<f64>().ok().filter(|_| digits.len() <= 17)?;
     if value == 0.0 {
         return Some(format!("{value:?}"));
     }
     let sign = if value < 0.0 { "-" } else { "" };
     let scientific = format!("{:e}", value.abs());
     let (mantissa, power) = scientific.split_once('e')?;
+    // A decimal of 16 or 17 digits may lie between two doubles, and would change.
+    let rounded = format!("{:.*e}", digits.len() - 1, value.abs());
+    if ![mantissa, &rounded].iter().any(|printed| printed.replace('.', "").starts_with(digits)) {
+        return None;
+    }
     let power: i32 = power.parse().ok()?;
     (0..60).find_map(|shift| {
         let nearest: f64 = format!("{mantissa}e{shift}").parse().ok()?;
@@ -74,5 +80,18 @@ fn as_mysql_reads(digits: &str, exponent: i32, is_negative: bool) -> f64 {
         0.. => value * ten_to(exponent),
         -308..0 => value / ten_to(-exponent),
         _ => value / ten_to(308) / ten_to(-exponent - 308),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::respell;
+
+    #[test]
+    fn a_decimal_that_no_double_prints_as_is_refused() {
+        assert!(respell("1234567890123456.7").is_none());
+        for double in ["1234567890123456.8", "0.10000000000000001", "-0.30000000000000004", "1.5000000000000000e300"] {
+            assert!(respell(double).is_some(), "{double}");
+        }
     }
 }

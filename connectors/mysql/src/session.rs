@@ -9,7 +9,8 @@ use regex::Regex;
 use veilflow_connectors::tokens::{MYSQL, splice, tokens};
 use veilflow_connectors::{Catalog, Column, Definitions, Diagnostic, Error, Result, ServerErrorKind, TableName};
 use veilflow_sql::{
-    CurrentDatabase, Dialect, EncodedBatches, Listing, RowSink, SchemaEditor, Session, TableFingerprints, Toggle,
+    Canceller, CurrentDatabase, Dialect, EncodedBatches, Listing, RowSink, SchemaEditor, Session, TableFingerprints,
+    Toggle,
 };
 
 use crate::dialect::ServerVariant;
@@ -79,6 +80,10 @@ impl MySqlSession {
     }
 }
 
+fn kill_query(server: &Server, connection_id: u32) {
+    server.connection().map(|mut other| other.query_drop(format!("KILL QUERY {connection_id}"))).ok();
+}
+
 impl Session for MySqlSession {
     fn dialect(&self) -> &'static Dialect {
         self.dialect
@@ -112,11 +117,17 @@ impl Session for MySqlSession {
             })
         });
         if outcome.is_err() && result.nth(MAX_DRAINED_ROWS).is_some() {
-            self.server.connection().map(|mut other| other.query_drop(format!("KILL QUERY {id}"))).ok();
+            kill_query(&self.server, id);
             drop(result);
             self.connection.query_drop("DO SLEEP(0)").ok();
         }
         outcome
+    }
+
+    fn canceller(&self) -> Option<Canceller> {
+        let server = self.server.clone();
+        let id = self.connection.connection_id();
+        Some(Box::new(move || kill_query(&server, id)))
     }
 
     fn load(&mut self, table: &TableName, columns: &[Column], encoded_batches: EncodedBatches) -> Result<u64> {

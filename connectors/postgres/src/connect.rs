@@ -30,13 +30,15 @@ const READ_BUFFER_BYTES: usize = 256 << 10;
 
 /// Makes text output exact and the same on every server, and makes the server qualify every name. With `row_security`
 /// off, a policy that would hide rows raises an error. `money` is stored in its locale's smallest unit, which is not
-/// always a hundredth. A SQL_ASCII database may contain any bytes.
+/// always a hundredth. A SQL_ASCII database may contain any bytes. The connection check, which a server on Windows lacks,
+/// ends a statement and frees its locks soon after Veilflow has gone.
 const SESSION_SETUP: &str = "
     SET search_path = ''; SET datestyle = 'ISO, YMD'; SET intervalstyle = postgres; SET timezone = 'UTC';
     SET extra_float_digits = 3; SET bytea_output = hex; SET xmloption = content;
     SET standard_conforming_strings = on; SET array_nulls = on; SET row_security = off; SET jit = off;
     SET quote_all_identifiers = off; SET client_min_messages = error; SET statement_timeout = 0; SET lock_timeout = '60s';
     SET idle_in_transaction_session_timeout = 0;
+    DO $$ BEGIN SET client_connection_check_interval = 500; EXCEPTION WHEN OTHERS THEN END $$;
     SELECT json_build_object(
         'version', current_setting('server_version_num')::int / 10000,
         'process', pg_backend_pid(),

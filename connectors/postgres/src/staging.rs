@@ -24,10 +24,8 @@ const MIN_ROWS_FOR_PARALLEL: u64 = 20_000;
 
 const MAX_SERIAL_TABLES: usize = 16;
 
-/// Staging needs no synchronous commit, because the final commit also flushes all earlier writes. The connection check
-/// makes a session release its locks soon after a run is killed.
-const SETUP: &str = "SET synchronous_commit = off; SET check_function_bodies = off; SET default_tablespace = '';
-    DO $$ BEGIN SET client_connection_check_interval = 500; EXCEPTION WHEN OTHERS THEN END $$";
+/// Staging needs no synchronous commit, because the final commit also flushes all earlier writes.
+const SETUP: &str = "SET synchronous_commit = off; SET check_function_bodies = off; SET default_tablespace = ''";
 
 pub struct PostgresStaging {
     server: Arc<Server>,

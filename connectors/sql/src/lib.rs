@@ -35,7 +35,7 @@ pub use load_plan::{parts_by_table, without_renamed};
 pub use migration::{Removal, SchemaEditor};
 pub use pool::Pool;
 pub use publish::drop_statement;
-pub use session::{RowSink, Session, TableFingerprints};
+pub use session::{Canceller, RowSink, Session, TableFingerprints};
 pub use source::DatabaseSource;
 pub use swap::Step;
 use tokio::task::spawn_blocking;

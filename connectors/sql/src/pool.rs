@@ -1,14 +1,42 @@
 //! Lends sessions to blocking work, which runs on dedicated threads.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tokio::sync::Semaphore;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::{JoinError, spawn_blocking};
 use veilflow_connectors::{Error, Result};
 
-use crate::Session;
+use crate::{Canceller, Session};
 
 type Opener = Box<dyn Fn() -> Result<Box<dyn Session>> + Send + Sync>;
+
+/// Holds a session's canceller for as long as its work runs.
+type RunningStatement = Arc<Mutex<Option<Canceller>>>;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A server goes on with a statement, and keeps its locks, until it has rows to send to the client that has gone.
+struct CancelOnDrop(RunningStatement);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        /// Work that is sending rows ends by itself within this time.
+        const GRACE: Duration = Duration::from_millis(300);
+        if lock(&self.0).is_some() {
+            let running = self.0.clone();
+            std::thread::spawn(move || {
+                std::thread::sleep(GRACE);
+                // The lock keeps the session from starting other work until the server has had the request.
+                let mut canceller = lock(&running);
+                canceller.take().into_iter().for_each(|cancel| cancel());
+            });
+        }
+    }
+}
 
 pub struct Pool {
     idle: Mutex<Vec<Box<dyn Session>>>,
@@ -41,31 +69,35 @@ impl Pool {
         })
     }
 
-    /// Starts `work` as soon as a session is free.
+    /// Starts `work` as soon as a session is free. If the result is dropped, a source's statement is cancelled.
     pub async fn start<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&mut dyn Session) -> Result<T> + Send + 'static,
-    ) -> Result<JoinHandle<Result<T>>> {
+    ) -> Result<BoxFuture<'static, Result<Result<T>, JoinError>>> {
         let permit = self.permits.clone().acquire_owned().await.map_err(|_| {
             Error::new("the source's snapshot was lost with its last connection", "check the server, and run again")
         })?;
         let pool = self.clone();
-        Ok(spawn_blocking(move || {
-            let idle = || pool.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let running = RunningStatement::default();
+        let guard = CancelOnDrop(running.clone());
+        let task = spawn_blocking(move || {
+            let idle = || lock(&pool.idle);
             let idle_session = idle().pop();
             let mut session = match (idle_session, &pool.opener) {
                 (Some(session), _) => session,
                 (None, Some(open)) => open()?,
                 (None, None) => return Err(Error::internal("no idle connection")),
             };
+            *lock(&running) = session.canceller().filter(|_| pool.opener.is_none());
             let outcome = work(&mut *session);
+            *lock(&running) = None;
             let is_lost = pool.opener.is_none()
                 && (outcome.as_ref().is_err_and(|error| error.is_transient)
                     || session.run_all(&[session.dialect().unlock]).is_err());
             match &outcome {
                 _ if is_lost => {
                     permit.forget();
-                    let mut lost_sessions = pool.lost_sessions.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut lost_sessions = lock(&pool.lost_sessions);
                     *lost_sessions += 1;
                     if *lost_sessions == pool.size {
                         pool.permits.close();
@@ -75,6 +107,10 @@ impl Pool {
                 _ => idle().push(session),
             }
             outcome
+        });
+        Ok(Box::pin(async move {
+            let _guard = guard;
+            task.await
         }))
     }
 

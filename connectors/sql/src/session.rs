@@ -14,6 +14,8 @@ use crate::{CurrentDatabase, Dialect, EncodedBatches, SchemaEditor, Toggle, type
 /// For each table name, facts that stay true until the table is altered or replaced.
 pub type TableFingerprints = HashMap<String, HashSet<String>>;
 
+pub type Canceller = Box<dyn FnOnce() + Send>;
+
 /// A connection to a database. It is not used again after a transient error.
 pub trait Session: Send {
     fn dialect(&self) -> &'static Dialect;
@@ -23,6 +25,11 @@ pub trait Session: Send {
     /// Runs a query, and pushes the first [`RowSink::width`] values of each row to `rows`: binary values unchanged, and
     /// all others as text.
     fn fetch(&mut self, sql: &str, rows: &mut RowSink) -> Result<()>;
+
+    /// Returns what ends this session's running statement from another thread, if the system allows that.
+    fn canceller(&self) -> Option<Canceller> {
+        None
+    }
 
     /// Inserts rows into a table by the system's fastest method, and returns the row count.
     fn load(&mut self, table: &TableName, columns: &[Column], encoded_batches: EncodedBatches) -> Result<u64>;

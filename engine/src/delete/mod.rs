@@ -1,6 +1,7 @@
 //! Removes an archive's selected rows from the source.
 
 mod deleter;
+mod restore_rules;
 mod retained;
 mod reused_keys;
 mod scope;

@@ -13,6 +13,8 @@ use veilflow_connectors::{
 };
 use veilflow_planner::{ChunkedTable, Findings, Plan, TypeCheckDepth};
 
+use super::restore_rules::RestoreRules;
+
 /// The most rows that one transaction deletes, unless their references form a cycle.
 pub const MAX_TRANSACTION_ROWS: usize = 100_000;
 
@@ -29,6 +31,7 @@ pub struct SelectedTable {
     pub key: Vec<String>,
     pub rows: u64,
     pub references: Vec<ChildReference>,
+    pub restore_rules: RestoreRules,
     /// The number of the table's first row. The selected rows of all tables are numbered consecutively.
     first_number: u64,
     archived: Arc<ChunkedTable>,
@@ -106,7 +109,16 @@ impl SelectedTable {
         staged.columns.push(number_column());
         let load = Load::of(staged);
         let rows = recorded.selected_rows;
-        Ok(Self { table, load, key, rows, references: Vec::new(), first_number, archived: archived.into() })
+        Ok(Self {
+            table,
+            load,
+            key,
+            rows,
+            references: Vec::new(),
+            restore_rules: RestoreRules::default(),
+            first_number,
+            archived: archived.into(),
+        })
     }
 
     pub fn numbers(&self) -> std::ops::Range<u64> {
@@ -162,10 +174,13 @@ impl DeleteScope {
             }
         }
         let links: Vec<Link> = plan.subset.edges.iter().map(|edge| edge.link.clone()).collect();
-        let (scope, obstacles) = Self::of_selected_rows(&*plan.source, archive, &links, budget).await;
+        let (mut scope, obstacles) = Self::of_selected_rows(&*plan.source, archive, &links, budget).await;
         findings.add_all(None, obstacles);
         let definitions =
             plan.source.definitions().await.map_err(|error| findings.add(None, error)).unwrap_or_default();
+        for selected in &mut scope.tables {
+            selected.restore_rules = RestoreRules::of(&selected.table, &definitions);
+        }
         findings.add_all(None, super::triggers::check_triggers(&scope, &definitions));
         findings.into_result().map(|_| scope)
     }

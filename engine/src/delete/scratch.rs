@@ -50,12 +50,23 @@ impl<'a> ScratchTables<'a> {
         Ok(())
     }
 
+    /// Stages the rows as a restore would bring them back, so that one whose generated value would differ counts as changed.
     pub async fn fill(&mut self, table: usize, rows: Batches) -> Result<u64> {
-        let filled = self.editor.fill(&self.names[table], rows).await;
-        filled.map_err(|error| error.in_table(&self.scope.tables[table].table.name))
+        let selected = &self.scope.tables[table];
+        let stage = &self.names[table];
+        let assignments = &selected.restore_rules.assignments;
+        let filled = async {
+            let count = self.editor.fill(stage, rows).await?;
+            if !assignments.is_empty() {
+                self.editor.execute(&format!("UPDATE {stage} SET {assignments}")).await?;
+            }
+            Ok(count)
+        };
+        filled.await.map_err(|error: Error| error.in_table(&selected.table.name))
     }
 
-    /// Returns two SQL conditions on a staged row: that the table has its key, and that the table has it unchanged.
+    /// Returns two SQL conditions on a staged row: that the table has its key, and that the table has it unchanged
+    /// and would take it back.
     pub fn existence_conditions(&self, table: usize) -> [String; 2] {
         let selected = &self.scope.tables[table];
         let stage = &self.names[table];
@@ -65,7 +76,16 @@ impl<'a> ScratchTables<'a> {
             let name = quote(&column.name);
             format!(" AND {}", self.editor.same(column, &format!("veilflow_t.{name}"), &format!("{stage}.{name}")))
         });
-        [format!("EXISTS ({by_key})"), format!("EXISTS ({by_key}{})", same.collect::<String>())]
+        let mut unchanged = format!("EXISTS ({by_key}{})", same.collect::<String>());
+        let violation = &selected.restore_rules.violation;
+        if !violation.is_empty() {
+            let alias = quote(&selected.table.name.name);
+            let on = equijoin_condition(&alias, stage, selected.key.iter().zip(&selected.key));
+            let from = self.editor.table(&selected.table);
+            unchanged =
+                format!("({unchanged} AND NOT EXISTS (SELECT 1 FROM {from} {alias} WHERE {on} AND ({violation})))");
+        }
+        [format!("EXISTS ({by_key})"), unchanged]
     }
 
     /// Returns a FROM clause for the child table, and the condition that a child row refers to a staged row with the

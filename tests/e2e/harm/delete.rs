@@ -34,6 +34,16 @@ fn an_integer_that_would_come_back_as_a_real_stays() {
 }
 
 #[test]
+fn a_row_that_breaks_a_check_stays() {
+    let folder = Folder::with_database(
+        "CREATE TABLE t (id integer PRIMARY KEY, n integer CHECK (t.n > 0)); PRAGMA ignore_check_constraints = 1;
+         INSERT INTO t VALUES (1, 1), (2, -1), (3, NULL)",
+    );
+    let archived = archive(&format!("sqlite:{}", folder.path("in.db").display()), "t");
+    assert_eq!(fates(&delete(&archived).exits(0).json(), "t"), [2, 1, 0, 0]);
+}
+
+#[test]
 fn a_restore_refuses_a_key_that_was_used_again() {
     let folder = Folder::with_database(
         "CREATE TABLE p (id integer PRIMARY KEY, v text); CREATE TABLE c (id integer PRIMARY KEY, p integer REFERENCES p);
@@ -202,6 +212,24 @@ mod postgres {
     }
 
     #[test]
+    fn a_row_that_would_come_back_changed_or_not_at_all_stays_with_its_children() {
+        let source = Database::with(
+            "CREATE FUNCTION rate() RETURNS numeric IMMUTABLE RETURN 1.191; CREATE FUNCTION first_day() RETURNS int RETURN 0;
+             CREATE TABLE sale (id int PRIMARY KEY, day int CHECK (day > first_day()), net numeric,
+                                gross numeric(7, 2) GENERATED ALWAYS AS (net * rate()) STORED);
+             CREATE TABLE item (id int PRIMARY KEY, sale int REFERENCES sale);
+             INSERT INTO sale VALUES (1, 9, 10), (2, 1, 0), (3, NULL, 0), (4, 9, 1); INSERT INTO item VALUES (1, 1), (2, 2), (3, 3);
+             CREATE OR REPLACE FUNCTION rate() RETURNS numeric IMMUTABLE RETURN 1.194;
+             CREATE OR REPLACE FUNCTION first_day() RETURNS int RETURN 5",
+        );
+        let before = source.sql("SELECT * FROM sale ORDER BY id");
+        let folder = archive(&source.url(), "sale");
+        let done = delete(&folder).exits(0).json();
+        assert_eq!([fates(&done, "sale"), fates(&done, "item")], [[2, 2, 0, 0], [1, 0, 2, 0]]);
+        assert_eq!(source.sql("SELECT * FROM sale ORDER BY id"), before.lines().take(2).collect::<Vec<_>>().join("\n"));
+    }
+
+    #[test]
     fn keys_match_as_the_server_matches_them_whoever_owns_their_table() {
         let source = Database::with(
             "CREATE TABLE zone (code char(5) PRIMARY KEY); INSERT INTO zone VALUES ('n'), ('s'), ('w');
@@ -224,6 +252,9 @@ fn in_the_mysql_family(server: &str) {
     sql("CREATE TABLE day (id int PRIMARY KEY) PARTITION BY HASH (id) PARTITIONS 2; INSERT INTO day VALUES (1), (2);
          CREATE TABLE zone (id int PRIMARY KEY); INSERT INTO zone VALUES (1), (2)");
     assert_eq!(fates(&delete(&archive(&source.url(), "day")).exits(0).json(), "day"), [2, 0, 0, 0]);
+    sql("CREATE TABLE visit (id int PRIMARY KEY, at timestamp NULL, day date AS (date(at)) STORED, CONSTRAINT positive CHECK (id > 0));
+         SET time_zone = '+12:00'; INSERT INTO visit (id, at) VALUES (1, '2024-01-02 00:30:00'), (2, '2024-01-02 23:00:00')");
+    assert_eq!(fates(&delete(&archive(&source.url(), "visit")).exits(0).json(), "visit"), [1, 1, 0, 0]);
     let script = format!(
         "CREATE TABLE shop (zone int, FOREIGN KEY (zone) REFERENCES {}.zone (id)); INSERT INTO shop VALUES (1)",
         source.name

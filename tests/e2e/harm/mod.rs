@@ -53,3 +53,15 @@ fn what_is_added_during_a_run_stops_its_commit(url: &str, sql: &dyn Fn(&str) -> 
 }
 
 const CASCADE: &str = "ALTER TABLE other ADD FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE";
+
+/// `running` counts the server's statements that have the word `endless`.
+fn an_interrupted_query_ends_on_the_server(url: &str, running: &dyn Fn() -> String) {
+    let query = "SELECT sum(a.n * b.n + c.n * d.n + e.n * f.n) AS endless FROM t a, t b, t c, t d, t e, t f";
+    let folder = crate::support::Folder::new();
+    let mut child = folder.command(&["sql", url, query]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    crate::support::wait_until("the query to start", || running() == "1");
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    assert!(Command::new("kill").arg(child.id().to_string()).status().unwrap().success());
+    child.wait().unwrap();
+    crate::support::wait_until("the query to end", || running() == "0");
+}

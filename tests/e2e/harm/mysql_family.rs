@@ -200,7 +200,16 @@ fn an_existing_column_changes_no_value(server: &str) {
     }
 }
 
+fn an_interrupted_query_ends(server: &str) {
+    let script = "CREATE TABLE t AS WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 100) SELECT n FROM s";
+    let source = Database::new(server, script);
+    let running = "SELECT count(*) FROM information_schema.PROCESSLIST
+                   WHERE DB = DATABASE() AND INFO LIKE '%endless%' AND ID <> CONNECTION_ID()";
+    super::an_interrupted_query_ends_on_the_server(&source.url(), &|| source.sql(running));
+}
+
 fn cases_for_the_shared_server(server: &str) {
+    an_interrupted_query_ends(server);
     what_is_hidden_is_not_taken_for_absent(server);
     triggers_fire_for_others_during_a_load(server);
     a_migration_does_not_wait_for_the_run(server);

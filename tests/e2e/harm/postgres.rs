@@ -109,3 +109,11 @@ fn the_target_is_inspected_again_at_the_commit() {
     target.sql("ALTER TABLE t ENABLE TRIGGER tidy");
     paused.go_on().exits(1).says("changed its triggers");
 }
+
+#[test]
+fn an_interrupted_query_ends() {
+    let source = Database::with("CREATE TABLE t AS SELECT generate_series(1, 100) n");
+    let running = "SELECT count(*) FROM pg_stat_activity
+                   WHERE datname = current_database() AND state = 'active' AND query LIKE '%endless%' AND pid <> pg_backend_pid()";
+    super::an_interrupted_query_ends_on_the_server(&source.url(), &|| source.sql(running));
+}

@@ -259,7 +259,7 @@ pub static DEATH_DATE: Category = Category {
     terms: "dateofdeath deathdate death dod died deceased sterbedatum* todesdatum* verstorben deces defuncion \
             fallecimiento decesso overlijden* overleden deathdt dtdeath diedon deceasedon todestag sterbetag sterbedat \
             datedeces dtdeces decede fallecido fechadefuncion fdefuncion datamorte datadecesso deceduto sterfdatum \
-            ovldatum",
+            ovldatum datovl",
     ..category(
         "dates of death",
         Identity,
@@ -397,7 +397,7 @@ pub static PAY: Category = Category {
             jaarloon",
     person_terms: "efc curbal currentbalance availablebalance crscore credscore estate inheritance capacityband ress \
                    income* pay earnings compensation bonus pension networth hrrt sal fico einkommen* monatsbrutto \
-                   jahresbrutto bonitaet bonitat schufa revenu* remuneration ingresos renta inkomen* loon uurloon \
+                   jahresbrutto bonitaet bonitat schufa revenu* remuneration ingresos renta renda inkomen* loon uurloon \
                    reddito isee ral rendimento* dochod* inkomst* earning earns remun stipend emolument* severance \
                    garnish* alimony maintenancepay childsupport annuity superannuation dayrate hrrate hrlyrate hrlyrt \
                    payrt ytdgross ytdnet ytdpay ytdtax taxpaid ote wealth savings assets debts indebtedness \

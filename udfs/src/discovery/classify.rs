@@ -249,7 +249,15 @@ impl FieldContext<'_> {
                 && profile.distinct == 1
                 && !profile.any(|value| could_be_name(value) || is_given_name(value) || is_family_name(value))
         };
-        let named = self.category_by_name(true).filter(|category| !is_brand(category));
+        // An account that is `disabled` says nothing about its user.
+        let is_switch = |category: &Category| {
+            *category == TRAIT
+                && self.name.words == ["disabled"]
+                && self.ancestors.iter().any(|table| {
+                    table.words.iter().any(|word| ["user", "account", "login"].iter().any(|part| word.contains(part)))
+                })
+        };
+        let named = self.category_by_name(true).filter(|category| !is_brand(category) && !is_switch(category));
         let by_type = match profile.kind {
             Kind::IpAddress => Some(&IP),
             Kind::MacAddress => Some(&MAC),

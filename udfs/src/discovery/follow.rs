@@ -38,6 +38,7 @@ fn is_masked(field: &Field) -> bool {
 pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[TableSubject]) {
     let mut labels = HashSet::new();
     let mut key_names = HashSet::new();
+    let mut keys = HashSet::new();
     // Table and column names are harmless as values too. Audit logs contain them.
     let names = tables.iter().flat_map(|table| table.columns.iter().map(|(name, _)| name).chain([&table.name]));
     let names: HashSet<u64> =
@@ -51,6 +52,9 @@ pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[TableSub
         {
             labels.extend(hashes(field));
         }
+        if field.detection.is_none() && is_parent_key && !is_masked(field) && field.profile.is_serial() {
+            keys.extend(hashes(field));
+        }
         if field.detection.is_none() && field.is_key && !field.name.is_generic() {
             key_names.insert(field.name.words.concat());
         }
@@ -62,6 +66,16 @@ pub fn clear_repeats_of_things(tables: &mut [TableProfile], subjects: &[TableSub
             .then(|| tables[table].parents[tables[table].fields[field].column])
             .flatten();
         let field = &mut tables[table].fields[field];
+        // A reference to an unmasked key hides nothing, and must still join, whatever it is called.
+        let is_number = field.holds(&IDENTIFIER)
+            && field.profile.shape == Shape::Number
+            && field.profile.most(|value| value.len() >= 5);
+        if is_number
+            && !field.is_key
+            && 10 * hashes(field).filter(|hash| keys.contains(hash)).count() >= 9 * hashes(field).count().max(4)
+        {
+            field.detection = None;
+        }
         let Some(Detection { category, is_sure: false, .. }) = field.detection else { continue };
         let is_specific = field.profile.any(|value| value.contains(char::is_alphabetic) || value.len() >= 6);
         let repeats = is_specific

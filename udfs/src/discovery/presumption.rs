@@ -13,7 +13,8 @@ use crate::text::is_among;
 /// In a row about a person, an amount with one of these words in its name is probably their pay.
 const EARNINGS: &str = "rate rat payout satz taux tarief tariffa gross net annual yearly monthly hourly base brutto netto mtl brut annuel mensuel horaire bruto neto \
                         anual mensual lordo annuo mensile";
-const MEASURES: &str = "kg cm weight height gewicht groesse lengte poids taille peso altura altezza waga wzrost vikt";
+const MEASURES: &str =
+    "kg cm lb lbs wt weight height gewicht groesse lengte poids taille peso altura altezza waga wzrost vikt";
 const GRADES: &str = "grade grades mark marks gpa cijfer voto calificacion ocena betyg";
 const RATIOS: &str = "rate ratio factor price cost amount share weight score kurs taux tasa cambio koers";
 const OUTCOMES: &str = "ok ko nok err error new old done";
@@ -120,8 +121,10 @@ impl FieldContext<'_> {
             })
         };
         let has_few_values = profile.distinct <= 12 && profile.is_low_cardinality();
-        let is_body_measurement =
-            || profile.at_least_percent(95, |value| value.parse().is_ok_and(|size: f64| (35.0..220.0).contains(&size)));
+        let max_size = if self.name.has_any_word("lb lbs") { 400.0 } else { 220.0 };
+        let is_body_measurement = || {
+            profile.at_least_percent(95, |value| value.parse().is_ok_and(|size: f64| (35.0..max_size).contains(&size)))
+        };
         let is_year = || profile.most(|value| value.parse().is_ok_and(|year: u32| (1900..2015).contains(&year)));
         Some(match role {
             // These keys do not come from a sequence, and are too short to be timestamps or random ids.

@@ -114,9 +114,10 @@ pub fn subjects(tables: &[&TableSignals]) -> Vec<TableSubject> {
     }
     // `user_roles` belongs to people. `wagtail_page` only has an owner, so it does not.
     let inherits_subject = |table: usize| {
+        let belongs = || [&PEOPLE, &BELONGINGS].iter().any(|list| tables[table].name.has(list));
         heads[table] != Some(HeadNoun::Thing)
             || tables[table].references_subject
-            || [&PEOPLE, &BELONGINGS].iter().any(|list| tables[table].name.has(list))
+            || belongs() && !tables[table].is_migration_history()
     };
     // A catalogue lists things such as branches or price plans, whatever the table is called.
     let is_catalogue = |table: usize| tables[table].has_names_of_things && !children[table].is_empty();

@@ -189,7 +189,7 @@ fn what_refers_to_a_user_by_type_and_id_is_theirs_and_migrations_are_nobodys() {
     let (source, target) = drafted(
         "CREATE TABLE versions AS SELECT 'User' item_type, n item_id, E'---\nname: Zed Canary' || chr(97 + n % 26) || E'\n' AS object
              FROM generate_series(1, 40) n;
-         CREATE TABLE flyway_schema_history AS SELECT n installed_rank, 'V' || n || '__add_kestrels.sql' script FROM generate_series(1, 70) n",
+         CREATE TABLE flyway_schema_history AS SELECT n installed_rank, 'V' || n || '__add_kestrels.sql' script, 'flyway' installed_by FROM generate_series(1, 70) n",
     );
     lacks(&target, &["canary"]);
     source.has_same_rows(&target, "flyway_schema_history");
@@ -302,13 +302,15 @@ fn whoever_is_in_charge_of_a_thing_is_masked_whatever_the_origin_of_their_name()
 fn the_names_types_and_references_that_programs_read_stay() {
     let (source, target) = drafted(&format!(
         r#"{PATIENTS}; ALTER TABLE patients ADD login text; UPDATE patients SET login = CASE id WHEN 1 THEN 'sysadmin' ELSE 'canary' || id END;
+           CREATE TABLE tenancies (tcy_ref int PRIMARY KEY); INSERT INTO tenancies SELECT 700000 + id FROM patients;
+           CREATE TABLE payments AS SELECT id, id patient_id, 700000 + id AS acct FROM patients;
            CREATE TABLE permissions AS SELECT 1 id, 'sysadmin.access' codename;
            CREATE TABLE invoices AS SELECT id, id patient_id, 'INV-2024-' || to_char(id, 'FM00000') reference FROM patients;
            CREATE TABLE messages AS SELECT id, id patient_id, jsonb_build_object('@type', 'OrderPlaced', 'url', '/orders/' || id,
                'job', 'gid://shop/User/' || id, 'recipient', first_name || ' ' || last_name, 'items', '[{{"name": "Blue Mug"}}]'::jsonb,
                'shares', jsonb_build_object('total', 2, 'Tracy', 1, 'Mark', 1)) AS data FROM patients"#
     ));
-    for table in ["permissions", "invoices"] {
+    for table in ["permissions", "invoices", "payments"] {
         source.has_same_rows(&target, table);
     }
     source.agrees_with(
