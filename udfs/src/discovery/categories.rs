@@ -271,7 +271,7 @@ pub static USERNAME: Category = Category {
     terms: "username* login loginname* logon logonid signon sgnon uname usrnm nickname* nicename nick screenname* \
             benutzername* nutzername* anmeldename* gebruikersnaam* inlognaam nombreusuario* nomutilisateur* nomeutente \
             createdby updatedby modifiedby changedby editedby deletedby approvedby enteredby crtby updby chgby modby \
-            whodunnit usrname usernm userlogin loginid logonname signin signinname samaccountname userprincipalname \
+            whodunnit ernam aenam usnam usrname usernm userlogin loginid logonname signin signinname samaccountname userprincipalname \
             netid ldapuid aduser winuser osuser dbuser gamertag benutzerkennung benutzerkonto loginkennung \
             nutzerkennung nomdutilisateur nombredeusuario inlog loginnaam addedby amendedby assignedby authorisedby \
             authorizedby bookedby cancelledby checkedby closedby completedby handledby insertedby issuedby loggedby \

@@ -53,8 +53,9 @@ const TEXT_TESTS: [ContentTest; 13] = [
 const NUMBER_TESTS: [ContentTest; 2] = [(&CARD, is_card, 80, 4), (&SIN, |value| Coded(Sin).fits(value), 90, 6)];
 
 /// These tests are weaker evidence than the column's name.
-const WEAK_TESTS: [ContentTest; 10] = [
+const WEAK_TESTS: [ContentTest; 11] = [
     (&SECRET, is_random_token, 60, 1),
+    (&SECRET, is_login_with_password, 60, 1),
     (&USERNAME, is_login, 50, 2),
     (&PHONE, is_phone, 60, 2),
     (&STREET, is_street, 40, 3),
@@ -176,6 +177,19 @@ fn is_random_token(value: &str) -> bool {
         && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
         && value.contains(|c: char| c.is_ascii_digit())
         && changes.count() * 10 >= value.len()
+}
+
+/// Whether the value has the form `login:password`, as HTTP's basic authentication does.
+fn is_login_with_password(value: &str) -> bool {
+    value.split_once(':').is_some_and(|(login, password)| {
+        login.starts_with(|c: char| c.is_ascii_lowercase())
+            && !value.contains([' ', '/', '\\'])
+            && password.len() >= 8
+            && !password.contains(':')
+            && [u8::is_ascii_lowercase, u8::is_ascii_uppercase, u8::is_ascii_digit]
+                .iter()
+                .all(|class| password.as_bytes().iter().any(class))
+    })
 }
 
 /// Whether the value looks like a login, such as `l.trevisan`, `ruth_lee`, `jsmith` or `CORP\kellya`.

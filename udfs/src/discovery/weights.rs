@@ -2,7 +2,9 @@
 //! schemas that the weights were fitted to.
 
 use std::collections::HashMap;
+use std::panic::resume_unwind;
 use std::sync::LazyLock;
+use std::thread;
 
 use super::categories::*;
 use super::classify::{Detection, text_category};
@@ -23,6 +25,7 @@ pub const DOUBTFUL_SCORE: f32 = -2.3;
 const CHECK_MARGIN: f32 = 1.0;
 /// Fewer values than this give too little evidence to overrule the first verdict.
 const MIN_VALUES: usize = 4;
+const MIN_TABLES_PER_THREAD: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum DiscoveryPurpose {
@@ -44,31 +47,48 @@ fn score(evidence: &Evidence) -> f32 {
 pub fn revise(tables: &mut [TableProfile], subjects: &[TableSubject], purpose: DiscoveryPurpose) {
     let margin = if purpose == DiscoveryPurpose::Check { CHECK_MARGIN } else { 0.0 };
     let source = SourceEvidence::new(tables, subjects);
-    let mut revisions = Vec::new();
-    for (index, table) in tables.iter().enumerate().filter(|(_, table)| !table.signals.is_migration_history()) {
-        let is_catalogue = source.may_be_catalogue(index);
-        for (position, evidence) in source.columns(index) {
-            let field = &table.fields[position];
-            let score = score(&evidence) - margin;
-            let is_sampled = field.profile.non_empty >= MIN_VALUES || field.profile.kind == Kind::Boolean;
-            match &field.detection {
-                _ if !is_sampled => {}
-                // The numbers of invoices and other records count up.
-                None if field.profile.is_serial() && head(&table.signals.name) != Some(HeadNoun::Person) => {}
-                None if score >= DOUBTFUL_SCORE => {
-                    let is_possible = |category: &&Category| **category != SUSPECT_TRAIT || !is_catalogue;
-                    revisions.push((index, position, suspected_category(field).filter(is_possible)))
-                }
-                Some(detection) if score < harmless_score(detection) && may_clear(field, detection, is_catalogue) => {
-                    revisions.push((index, position, None))
-                }
-                _ => {}
-            }
-        }
-    }
-    for (table, field, category) in revisions {
+    let weighed: Vec<usize> =
+        (0..tables.len()).filter(|&index| !tables[index].signals.is_migration_history()).collect();
+    let weigh = |indexes: &[usize]| -> Vec<Revision> {
+        indexes.iter().flat_map(|&index| revisions(&source, &tables[index], index, margin)).collect()
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let revisions: Vec<Revision> = thread::scope(|scope| {
+        let shares = weighed.chunks(weighed.len().div_ceil(threads).max(MIN_TABLES_PER_THREAD));
+        let workers: Vec<_> = shares.map(|share| scope.spawn(|| weigh(share))).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap_or_else(|cause| resume_unwind(cause))).collect()
+    });
+    for Revision { table, field, category } in revisions {
         tables[table].fields[field].detection = category.and_then(super::classify::unsure);
     }
+}
+
+/// A field's new verdict. It has no category if the field is harmless.
+struct Revision {
+    table: usize,
+    field: usize,
+    category: Option<&'static Category>,
+}
+
+fn revisions(source: &SourceEvidence, table: &TableProfile, index: usize, margin: f32) -> Vec<Revision> {
+    let is_catalogue = source.may_be_catalogue(index);
+    let revision = |(position, evidence): (usize, Evidence)| {
+        let field = &table.fields[position];
+        let score = score(&evidence) - margin;
+        let is_sampled = field.profile.non_empty >= MIN_VALUES || field.profile.kind == Kind::Boolean;
+        let category = match &field.detection {
+            _ if !is_sampled => return None,
+            // The numbers of invoices and other records count up.
+            None if field.profile.is_serial() && head(&table.signals.name) != Some(HeadNoun::Person) => return None,
+            None if score >= DOUBTFUL_SCORE => {
+                suspected_category(field).filter(|category| **category != SUSPECT_TRAIT || !is_catalogue)
+            }
+            Some(detection) if score < harmless_score(detection) && may_clear(field, detection, is_catalogue) => None,
+            _ => return None,
+        };
+        Some(Revision { table: index, field: position, category })
+    };
+    source.columns(index).filter_map(revision).collect()
 }
 
 /// The score below which the evidence outweighs a first verdict.

@@ -134,6 +134,7 @@ fn valid_identifiers_are_recognized_by_their_content() {
         ("49.99999, -9.99999", "noise"),
         ("$2b$12$aaaaaaaaaaAAAAAAAAAA9999999999aaaaaaaaaa", "hash"),
         ("eyJaaaaaaaaaa.AAAAAAAAAAAA.aaaaaaaa", "hash"),
+        ("svc_aaa:AaA9aaA99aAa", "hash"),
         ("aaa aa aaaa aaa aa aaaa aaa aa aaaa", "prose"),
         (r#"{"ssn": "199-19-1999"}"#, "json"),
     ] {
