@@ -235,9 +235,9 @@ pub struct Column {
     /// the column.
     #[serde(skip)]
     pub mask_version: u32,
-    /// Whether a text rule masks the column although its type is not text.
+    /// Whether the masked values are not taken from an enum's labels, so that the labels must not be copied.
     #[serde(skip)]
-    pub is_masked_as_text: bool,
+    pub hides_labels: bool,
     /// Whether the masked values are unrelated to the real ones, so that real values must not be copied as partition
     /// bounds.
     #[serde(skip)]

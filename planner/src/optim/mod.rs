@@ -135,7 +135,10 @@ impl<'a> OptimTranslator<'a> {
         let access = translator.access();
         let (mask, renamed) = translator.masks(formats);
         let name = pipeline.word("name").or(root.word("name")).map(|name| entry("name", text(place, name)));
-        let unlisted = unlisted.filter(|_| !mask.is_empty()).map(|word| entry("unlisted", text(place, word)));
+        // A Mask node with no columns is checked too. Otherwise, removing its last column would make an unmasked copy.
+        let has_mask_node = nodes.iter().any(|node| has_op(node, "transform_definition"));
+        let unlisted = unlisted.or(mask.is_empty().then_some("check")).filter(|_| has_mask_node);
+        let unlisted = unlisted.map(|word| entry("unlisted", text(place, word)));
         // A flow with only an access definition can still be previewed.
         let has_target = nodes.iter().any(|node| has_op(node, "insert_definition"));
         let source = translator.source();

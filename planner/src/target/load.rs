@@ -56,8 +56,8 @@ impl LoadBuilder<'_> {
                 column.partial_rules = digest_if_partial(treatment.steps());
             }
             column.mask_version = rules().map(Rule::version).max().unwrap_or(0);
-            column.is_masked_as_text = rules().any(|rule| is_masked_as_text(rule, column));
-
+            column.hides_labels =
+                rules().any(|rule| is_masked_as_text(rule, column) || rule.has(PolicyTrait::GivesOnlyNulls));
             column.hides_value_range = !rules().all(|rule| rule.has(PolicyTrait::KeepsRange));
             column.may_collide =
                 !treatment.steps().iter().all(|step| step.mask().is_some_and(|mask| mask.is_one_to_one()))

@@ -67,12 +67,11 @@ fn unpartition(
     left_out
 }
 
-/// Converts an enum that is masked as text to a text column, because its labels are real values.
+/// Converts an enum that is masked as text or with NULL to a text column, because its labels are real values.
 fn drop_enum_labels(all: &mut Definitions, loads: &mut [Load], findings: &mut Findings) -> HashMap<String, String> {
     let mut left_out = HashMap::new();
     for load in loads {
-        for column in load.table.columns.iter_mut().filter(|column| column.ty == Type::Enum && column.is_masked_as_text)
-        {
+        for column in load.table.columns.iter_mut().filter(|column| column.ty == Type::Enum && column.hides_labels) {
             let label = load.table.name.label(&column.name);
             column.ty = Type::TEXT;
             column.native = None;

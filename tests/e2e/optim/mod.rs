@@ -114,6 +114,14 @@ fn a_flow_that_masks_is_checked_unless_told_to_do_as_optim_does() {
 }
 
 #[test]
+fn a_mask_node_with_no_columns_is_checked() {
+    let folder = Folder::with_database("CREATE TABLE t (ssn TEXT); INSERT INTO t VALUES ('219-09-9999')");
+    let flow = Optim::copying(&["t"]).and("transform_definition", json!({"mask_tables": []}));
+    flow.run(&folder, "in.db").exits(2).says("t.ssn has no rule");
+    Optim::copying(&["t"]).run(&folder, "in.db").exits(0);
+}
+
+#[test]
 fn a_compare_node_is_run_and_dropping_rows_is_imported() {
     let flow = Optim::copying(&["one", "other"]);
     let item = json!({"tables": {"original_id": "ONE", "target_id": "OTHER"}, "properties": {"matchKeys": ["k"]}});

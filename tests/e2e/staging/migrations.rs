@@ -143,10 +143,13 @@ mod postgres {
 
     #[test]
     fn the_labels_of_a_newly_masked_enum_are_removed() {
-        let (source, target, folder) =
-            copied("CREATE TYPE illness AS ENUM ('gout'); CREATE TABLE t (i illness); INSERT INTO t VALUES ('gout')");
-        folder.copy(&source.url(), &format!("{{url: '{}', mode: replace}}", target.url()), "mask: {t.i: hash}");
-        assert_eq!(target.sql("SELECT count(*) FROM pg_enum"), "0");
+        for rules in ["mask: {t.i: hash}", "mask: {t.i: set_null}"] {
+            let (source, target, folder) = copied(
+                "CREATE TYPE illness AS ENUM ('gout'); CREATE TABLE t (i illness); INSERT INTO t VALUES ('gout')",
+            );
+            folder.copy(&source.url(), &format!("{{url: '{}', mode: replace}}", target.url()), rules);
+            assert_eq!(target.sql("SELECT count(*) FROM pg_enum"), "0", "{rules}");
+        }
     }
 
     #[test]
