@@ -190,6 +190,15 @@ pub fn projection(venue: Venue) {
     assert!(!venue.folder.holds_text("out.db", "canary"));
 }
 
+/// For Oracle alone.
+pub fn invisible_columns(venue: Venue) {
+    let script = "CREATE TABLE T_A(ID integer PRIMARY KEY, UNSEEN varchar(9)); INSERT INTO T_A VALUES (1, 'kept')";
+    let after = r#"mode: create, after: ['ALTER TABLE "T_A" MODIFY ("UNSEEN" INVISIBLE)']"#;
+    let flow = venue.flow(script, "create", "").replace("mode: create", &venue.prefixed(after));
+    venue.folder.run_with(&flow, &[]).exits(0);
+    assert_eq!(venue.select("SELECT * FROM T_A"), "1|kept");
+}
+
 /// The same flow gives the same rows from this system as from SQLite.
 pub fn masked_subset(venue: Venue) {
     venue.put(

@@ -146,7 +146,7 @@ impl Session for MySqlSession {
         table_identity::read(self, table)
     }
 
-    fn note_hidden_objects(&mut self, catalog: &mut Catalog) -> Result<()> {
+    fn note_hidden_objects(&mut self, catalog: &mut Catalog, _: &CurrentDatabase) -> Result<()> {
         Grants::of(self).map(|grants| grants.note_unseen(catalog))
     }
 

@@ -43,12 +43,18 @@ pub const ORACLE: Dialect = Dialect {
             "SELECT SYS_CONTEXT('USERENV', 'DB_NAME') || '/' || SYS_CONTEXT('USERENV', 'SERVICE_NAME') || '/' ||",
             ", SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') FROM dual"
         ),
+        // The tables behind domain indexes, and the logs of materialized views, hold values of other tables.
         tables: with_current_schema!(
-            "SELECT owner, table_name, kind, NULL FROM (SELECT owner, table_name, 'T' kind FROM all_tables
-             WHERE iot_name IS NULL AND duration IS NULL AND table_name NOT LIKE 'BIN$%'
+            "SELECT owner, table_name, kind, NULL FROM (SELECT owner, table_name,
+             CASE WHEN (owner, table_name) IN (SELECT owner, mview_name FROM all_mviews) THEN 'V' ELSE 'T' END kind
+             FROM all_tables b
+             WHERE iot_name IS NULL AND duration IS NULL AND table_name NOT LIKE 'BIN$%' AND table_name NOT LIKE 'MLOG$%'
+             AND NOT EXISTS (SELECT 1 FROM all_objects o WHERE o.owner = b.owner AND o.object_name = b.table_name
+             AND o.object_type = 'TABLE' AND o.secondary = 'Y')
              UNION ALL SELECT owner, view_name, 'V' FROM all_views) t WHERE owner =",
             ""
         ),
+        // Of the hidden columns, `all_tab_columns` has only the INVISIBLE ones, which have no `column_id`.
         columns: with_current_schema!(
             "SELECT owner, table_name, column_name, data_type || CASE
              WHEN data_type IN ('VARCHAR2', 'CHAR') THEN '(' || char_length || ' CHAR)'
@@ -58,8 +64,9 @@ pub const ORACLE: Dialect = Dialect {
              THEN '(' || NVL(data_precision, 38) || ',' || data_scale || ')' ELSE '' END,
              CASE nullable WHEN 'Y' THEN 1 ELSE 0 END, data_default, \
              CASE identity_column WHEN 'YES' THEN 1 ELSE 0 END, virtual_column, NULL
-             FROM all_tab_cols WHERE hidden_column = 'NO' AND owner =",
-            "ORDER BY column_id"
+             FROM all_tab_cols c WHERE (hidden_column = 'NO' OR EXISTS (SELECT 1 FROM all_tab_columns u
+             WHERE u.owner = c.owner AND u.table_name = c.table_name AND u.column_name = c.column_name)) AND owner =",
+            "ORDER BY column_id, column_name"
         ),
         indexes: with_current_schema!(
             "SELECT * FROM (SELECT k.owner, k.table_name, k.constraint_name, constraint_type, column_name, 0, position
@@ -82,6 +89,14 @@ pub const ORACLE: Dialect = Dialect {
              AND p.position = c.position
              WHERE constraint_type = 'R' AND status = 'ENABLED' AND",
             "IN (k.owner, k.r_owner) ORDER BY 1, 2, 3, c.position"
+        ),
+        hidden: with_current_schema!(
+            "SELECT owner, name, NULL, word FROM (SELECT owner, mview_name name, 'derived' word FROM all_mviews
+             UNION ALL SELECT owner, object_name, 'object table' FROM all_objects o
+             WHERE object_type = 'TABLE' AND generated = 'N' AND secondary = 'N' AND object_name NOT LIKE 'BIN$%'
+             AND NOT EXISTS (SELECT 1 FROM all_tables b WHERE b.owner = o.owner AND b.table_name = o.object_name)) t
+             WHERE owner =",
+            ""
         ),
         ..CatalogQueries::NONE
     },

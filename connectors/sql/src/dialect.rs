@@ -87,6 +87,15 @@ pub struct CatalogQueries {
     pub columns: &'static str,
     pub indexes: &'static str,
     pub foreign_keys: &'static str,
+    /// Lists what a copy would miss or expose with no sign: a schema, a table, a column and one of these words.
+    ///
+    /// - `rows`: a policy may filter the table.
+    /// - `values`: the server masks the column for this user.
+    /// - `expression`: the column is computed, and this user cannot see how.
+    /// - `derived`: the table holds earlier or derived rows of others. [`Self::tables`] lists it as a view.
+    /// - `object table`: [`Self::tables`] lacks the table.
+    /// - `definitions`, with no table: this user cannot see policies or expressions.
+    pub hidden: &'static str,
     /// Returns a value that distinguishes two servers with the same [`Self::whoami`].
     pub instance: &'static str,
     /// Returns, in its second column, how many rows the session has deleted.
@@ -201,6 +210,7 @@ impl CatalogQueries {
         columns: "",
         indexes: "",
         foreign_keys: "",
+        hidden: "",
         instance: "",
         counted_twice: None,
         irreversible_deletes: None,

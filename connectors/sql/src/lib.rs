@@ -18,6 +18,7 @@ mod swap;
 mod target;
 mod transfer;
 mod types;
+mod visibility;
 
 use std::fmt;
 use std::sync::Arc;

@@ -74,8 +74,9 @@ pub trait Session: Send {
     }
 
     /// Records in the catalog what the session's user may lack the privileges to see.
-    fn note_hidden_objects(&mut self, _catalog: &mut Catalog) -> Result<()> {
-        Ok(())
+    fn note_hidden_objects(&mut self, catalog: &mut Catalog, current_database: &CurrentDatabase) -> Result<()> {
+        let sql = self.dialect().queries.hidden;
+        crate::visibility::note(catalog, current_database, &crate::catalog::optional_query(self, sql, 4)?)
     }
 
     /// Rewrites statements from another server of this system that refer to features which this server lacks.

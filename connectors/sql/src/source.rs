@@ -37,7 +37,7 @@ impl DatabaseSource {
         let current_database = CurrentDatabase::of(&mut *sessions[0])?;
         let marks = sessions[0].table_fingerprints(None)?;
         let mut metadata = DatabaseMetadata::read(&mut *sessions[0], &current_database)?;
-        sessions[0].note_hidden_objects(&mut metadata.catalog)?;
+        sessions[0].note_hidden_objects(&mut metadata.catalog, &current_database)?;
         sessions[0].run_all(&[dialect.unlock])?;
         let mut unprotected: Vec<String> = metadata.without_transactions.iter().map(ToString::to_string).collect();
         unprotected.sort();

@@ -50,7 +50,8 @@ pub const SQL_SERVER: Dialect = Dialect {
     queries: CatalogQueries {
         whoami: "SELECT CONCAT(@@SERVERNAME, '/', DB_NAME()), SCHEMA_NAME()",
         schemas: "SELECT name FROM sys.schemas",
-        tables: "SELECT SCHEMA_NAME(schema_id), name, IIF(type = 'V', 'V', 'T'),
+        tables: "SELECT SCHEMA_NAME(schema_id), name,
+                 IIF(type = 'V' OR object_id IN (SELECT t.object_id FROM sys.tables t WHERE temporal_type = 1), 'V', 'T'),
                  (SELECT sum(rows) FROM sys.partitions p WHERE p.object_id = o.object_id AND index_id <= 1)
                  FROM sys.objects o WHERE type IN ('U', 'V') AND is_ms_shipped = 0",
         // The driver cannot read CLR types or `sql_variant`, so they are listed as types that convert to and from them.
@@ -81,6 +82,16 @@ pub const SQL_SERVER: Dialect = Dialect {
                        update_referential_action_desc, delete_referential_action_desc
                        FROM sys.foreign_keys k JOIN sys.foreign_key_columns c ON constraint_object_id = k.object_id
                        WHERE is_disabled = 0 ORDER BY k.object_id, constraint_column_id",
+        hidden: "SELECT OBJECT_SCHEMA_NAME(id), OBJECT_NAME(id), COL_NAME(id, column_id), word FROM (
+                 SELECT object_id, column_id, N'expression' FROM sys.computed_columns WHERE definition IS NULL
+                 UNION ALL SELECT object_id, column_id, N'values' FROM sys.masked_columns
+                 WHERE is_masked = 1 AND HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') = 0
+                 UNION ALL SELECT target_object_id, 0, N'rows' FROM sys.security_predicates f
+                 JOIN sys.security_policies p ON p.object_id = f.object_id WHERE is_enabled = 1 AND predicate_type = 0
+                 UNION ALL SELECT object_id, 0, N'derived' FROM sys.tables WHERE temporal_type = 1
+                 UNION ALL SELECT 0, 0, N'definitions'
+                 WHERE HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION') = 0
+                 ) h (id, column_id, word)",
         ..CatalogQueries::NONE
     },
     types: TypeNames {

@@ -15,4 +15,4 @@ fn venue() -> Venue {
 }
 
 // Without `chunks`: seerdb takes a long batch for ended wherever a packet happens to end between two rows.
-crate::conformance::suite!(conformance, venue(), types nulls odd_names large_values projection masked_subset modes failed_commits);
+crate::conformance::suite!(conformance, venue(), types nulls odd_names large_values projection invisible_columns masked_subset modes failed_commits);
