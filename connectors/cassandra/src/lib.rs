@@ -26,6 +26,8 @@ use veilflow_connectors::{
 };
 
 const SYSTEM: &str = "cassandra";
+/// The driver can wait forever for a server that hangs up as the connection opens.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 
 veilflow_connectors::register! { CONNECTOR }
 
@@ -88,7 +90,9 @@ impl Server {
         if !user.is_empty() {
             builder = builder.user(user, password.clone().unwrap_or_default());
         }
-        let session = Arc::new(builder.build().await.map_err(|error| self.address.unreachable(error))?);
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, builder.build()).await;
+        let connected = connected.map_err(|_| self.address.unreachable("the server did not answer in time"))?;
+        let session = Arc::new(connected.map_err(|error| self.address.unreachable(error))?);
         let mut nodes: Vec<_> = session.get_cluster_state().get_nodes_info().iter().map(|node| node.host_id).collect();
         nodes.sort();
         Ok(Cluster { identity: format!("{SYSTEM} {:?} {path}", nodes.first()), session, keyspace: path.clone() })
