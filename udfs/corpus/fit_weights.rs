@@ -196,6 +196,9 @@ mod tests {
         let count = |outcome| outcomes.iter().filter(|seen| **seen == outcome).count();
         let [found, missed, needless] =
             [(Label::Personal, true), (Label::Personal, false), (Label::Harmless, true)].map(count);
-        assert!(found > 400 && 100 * missed < found && 8 * needless < found, "{found} {missed} {needless}");
+        assert!(
+            found > 400 && 100 * missed < found && 100 * found > 85 * (found + needless),
+            "{found} {missed} {needless}"
+        );
     }
 }

@@ -200,7 +200,7 @@ fn is_date(value: &str) -> bool {
     value.len() >= 8 && WrittenDate::parse(value, DateOrder::DayFirst).is_some_and(is_modern)
 }
 
-fn is_time(value: &str) -> bool {
+pub(super) fn is_time(value: &str) -> bool {
     // Unix times from 2008 to 2030. Ten-digit identifiers cover a wider range.
     let is_unix = matches!(value.len(), 10 | 13)
         && ("12".."19").contains(&value)

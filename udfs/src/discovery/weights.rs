@@ -12,7 +12,7 @@ use super::content::{could_be_name, is_full_name, is_route};
 use super::evidence::{Evidence, SourceEvidence};
 use super::follow::rare_words;
 use super::names::Role;
-use super::profile::Shape;
+use super::profile::{Shape, is_time};
 use super::subject::{HeadNoun, TableSubject, head};
 use super::table::{Field, TableProfile};
 use super::value_signs::is_short_date;
@@ -126,7 +126,7 @@ fn suspected_category(field: &Field) -> Option<&'static Category> {
         {
             return None;
         }
-        Shape::Text if profile.all(is_route) => return None,
+        Shape::Text if profile.all(is_route) || profile.most(is_time) => return None,
         Shape::Date => &SUSPECT_DATE,
         Shape::Flag => &SUSPECT_TRAIT,
         Shape::Number if profile.all(|value| value.len() == 6 && is_short_date(value)) => &SUSPECT_DATE,
