@@ -73,7 +73,9 @@ fn a_table_of_people_keeps_only_what_is_shown_to_be_harmless() {
     ];
     let masked = ["prose", "format_preserving", "shuffle", "format_preserving"];
     assert_eq!(policies(vec![table("customers", &columns)]), [&["-"; 6][..], &masked].concat());
-    assert_eq!(policies(vec![table("products", &columns)]), ["-"; 10]);
+    // Values shaped like postcodes or match codes are doubted even in a table of things.
+    let doubted = ["prose", "-", "-", "format_preserving"];
+    assert_eq!(policies(vec![table("products", &columns)]), [&["-"; 6][..], &doubted].concat());
 }
 
 #[test]
